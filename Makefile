@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --quiet --editable ".[train,dev]"
+	touch $@
+
+demo: install
+	mkdir -p demo
+	cd demo && { test -d data || "$(BIN)/ctprep" demo; }
+	cd demo && "$(BIN)/ctprep" crop --k 5 --t 100 --alpha 0.5
+	cd demo && "$(BIN)/ctprep" stats
+
+test: install
+	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: install
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"

@@ -1,0 +1,13 @@
+"""The `ctprep` command. Each module imports its work late, so that --help stays instant."""
+
+import click
+
+from ctprep import __version__
+from ctprep.cli import crop, demo, stats, verify
+from ctprep.cli.common import Group
+
+
+@click.group(cls=Group, commands=[demo.demo, crop.crop, stats.stats, verify.verify])
+@click.version_option(__version__, prog_name="ctprep")
+def main() -> None:
+    """Crop chest CT scans into a Zarr store. For research, not diagnosis."""

@@ -1,0 +1,60 @@
+"""What the commands of `ctprep` and `train` share: options, and errors without a traceback."""
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from ctprep.errors import CtprepError
+
+INTERRUPTED = 130
+CONTEXT = {"show_default": True, "help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "context_settings": CONTEXT})
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except CtprepError as error:
+            tell(f"Error: {error}")
+            ctx.exit(error.exit_status)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except OSError as error:
+            tell(
+                f"Error: {error.filename}: {error.strerror}"
+                if error.filename
+                else f"Error: {error}"
+            )
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            tell("\nInterrupted. Finished work is kept; run the same command to go on.")
+            ctx.exit(INTERRUPTED)
+
+
+class Group(Command, click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def tell(message: object) -> None:
+    """Messages go to standard error; results alone go to standard output."""
+    click.echo(message, err=True)
+
+
+store_option = click.option("--store", default="data.zarr", metavar="STORE", help="The store.")
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(min=1), show_default="all", help="Cores to use."
+)
+hu_offset_option = click.option(
+    "--hu-offset", type=int, metavar="N", help="For 16-bit images: HU = value - |N|."
+)
+skip_bad_slices_option = click.option(
+    "--skip-bad-slices", is_flag=True, help="Leave out slices that cannot be decoded."
+)

@@ -1,0 +1,37 @@
+import click
+
+from ctprep.cli import common
+
+FORMATS = ("table", "markdown", "latex", "csv", "json")
+
+
+@click.command()
+@common.store_option
+@click.option("--format", "style", type=click.Choice(FORMATS), default="table")
+@click.option("--by", metavar="COLUMN", help="Group by label, split, patient or a label column.")
+@click.option(
+    "--compare",
+    metavar="FILE",
+    help="Set beside each row that of `cov19-ct-db` (published), or of a saved --format json.",
+)
+@click.option(
+    "--plot",
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value="stats.png",
+    help="Draw lung area against position, and the lengths.  [default FILE: stats.png]",
+)
+def stats(store: str, style: str, by: str | None, compare: str | None, plot: str | None) -> None:
+    """Print what cropping removed (Table 1), and count scans and slices (Table 2)."""
+    import ctprep
+    from ctprep import stats_tables
+
+    opened = ctprep.open(store)
+    click.echo(stats_tables.render_stats(opened, style, by=by, compare=compare))
+    if opened.retired:
+        common.tell(f"Left out {len(opened.retired):,} gone or excluded from the source.")
+    if plot:
+        from ctprep.stats_plot import plot_stats
+
+        plot_stats(opened, plot)
+        common.tell(f"Wrote {plot}.")

@@ -1,0 +1,1 @@
+"""Boxes, areas and windows: arrays in, arrays out, no files."""

@@ -1,0 +1,72 @@
+"""A phantom dataset in the layout of COV19-CT-DB."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+
+from ctprep.errors import CtprepError, StorageError
+from ctprep.parallel import count_workers, run_all
+from ctprep.phantom.anatomy import Phantom
+from ctprep.progress import progress_bar
+
+# Two scans, one of each class, go to each of these in turn.
+SPLITS = ("train", "val", "train", "test", "train", "val", "train", "train")
+# The side of a slice against the usual one, and how often it comes.
+SIZES = {1.0: 0.8, 484 / 512: 0.12, 1.5: 0.08}
+JPEG_QUALITY = 95
+
+
+def dataset_phantoms(
+    *, scans: int = 48, slices: int = 48, size: int = 512, seed: int = 0
+) -> dict[str, Phantom]:
+    """The phantoms that `write_dataset` writes for the same arguments, by scan id."""
+    phantoms = {}
+    numbers: Counter[str] = Counter()
+    for index in range(scans):
+        rng = np.random.default_rng([seed, index, 0])
+        positive, split = index % 2 == 0, SPLITS[index // 2 % len(SPLITS)]
+        folder = split if split == "test" else f"{split}/{'covid' if positive else 'non-covid'}"
+        phantoms[f"{folder}/ct_scan_{numbers[folder]}"] = Phantom(
+            [seed, index, 1],
+            positive=positive,
+            slices=max(1, round(slices * rng.uniform(0.6, 1.4))),
+            size=round(size * rng.choice(list(SIZES), p=list(SIZES.values()))),
+        )
+        numbers[folder] += 1
+    return phantoms
+
+
+def write_dataset(
+    folder: str | os.PathLike[str] = "data",
+    *,
+    jobs: int | None = None,
+    progress: bool = False,
+    **shape: int,
+) -> None:
+    """Write JPEG slices into an empty folder. `shape` takes the keywords of `dataset_phantoms`."""
+    root = Path(folder).absolute()
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise CtprepError(
+            f"{folder} is not an empty folder, and phantoms must not mix with real scans; "
+            "name another, as in `ctprep demo phantoms`"
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    items = [(root / scan_id, phantom) for scan_id, phantom in dataset_phantoms(**shape).items()]
+    weights = [phantom.slices for _, phantom in items]
+    with progress_bar("demo", sum(weights), "slices", show=progress) as bar:
+        for position, _, error in run_all(_write_scan, items, weights, jobs=count_workers(jobs)):
+            if error is not None:
+                raise StorageError(f"cannot write {items[position][0]}: {error}")
+            bar.update(weights[position])
+
+
+def _write_scan(item: tuple[Path, Phantom], _threads: int) -> None:
+    folder, phantom = item
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(phantom.slices):
+        grey = phantom.draw(index).grey[:, :, None]
+        data = simplejpeg.encode_jpeg(grey, JPEG_QUALITY, "GRAY", "Gray")
+        (folder / f"{index}.jpg").write_bytes(data)

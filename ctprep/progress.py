@@ -1,0 +1,22 @@
+"""Progress bars, on standard error."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(action: str, total: int | None, unit: str, *, show: bool) -> tqdm:
+    """In a log file, the bar is drawn every half minute and not ten times a second."""
+    terminal = sys.stderr.isatty()
+    return tqdm(
+        desc=action,
+        total=total,
+        unit=f" {unit}",
+        disable=not show or total == 0,
+        leave=False,
+        smoothing=0.05,
+        mininterval=0.1 if terminal else 30,
+        maxinterval=30,
+        delay=0.5 if total is None else 0,
+        dynamic_ncols=terminal,
+    )

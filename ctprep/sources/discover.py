@@ -1,0 +1,91 @@
+"""Finding the scans in a user's sources."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ctprep.errors import CtprepError
+from ctprep.natural import natural_key
+from ctprep.progress import progress_bar
+from ctprep.sources import images
+from ctprep.sources.found import Discovery, Failure, Found, fingerprint
+from ctprep.sources.naming import FolderNames
+from ctprep.sources.walk import Listing, walk
+from ctprep.vocabulary import class_named
+
+# Fewer pictures than this, beside other scans, are figures or previews.
+FEWEST_SLICES_BESIDE_SCANS = 3
+
+
+def resolve_sources(sources: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """Absolute paths, each once. A link keeps its own name, which may become an id."""
+    resolved = []
+    for source in sources:
+        parent, name = os.path.split(os.path.abspath(os.path.expanduser(source)))
+        resolved.append(os.path.join(os.path.realpath(parent), name))
+        if not os.path.exists(resolved[-1]):
+            raise CtprepError(
+                f"{source} does not exist. Name the folder that holds your scans, as in "
+                "`ctprep crop FOLDER`, or write example scans with `ctprep demo`"
+            )
+    return list(dict.fromkeys(resolved))
+
+
+def discover(
+    sources: Sequence[str], *, avoid: str | None = None, progress: bool = False
+) -> Discovery:
+    """The scans in `sources`, in natural order. `avoid` is a folder to stay out of."""
+    found = Discovery(sources=list(sources))
+    for source in sources:
+        scans = _scans_in(source, found, avoid, progress)
+        names = FolderNames(source, [scan.path for scan in scans])
+        found.scans += [
+            replace(scan, label=names.label(scan.path), split=names.split(scan.path))
+            for scan in scans
+        ]
+    found.scans.sort(key=lambda scan: natural_key(scan.id))
+    return found
+
+
+def _scans_in(source: str, found: Discovery, avoid: str | None, progress: bool) -> list[Found]:
+    scans = []
+    above_scans: set[str] = set()
+    with progress_bar("list", None, "files", show=progress) as bar:
+        for listing in walk(source, found, avoid=avoid):
+            folder = listing.folder
+            pictures = []
+            for file in listing.files:
+                if file.name.lower().endswith(images.SUFFIXES):
+                    pictures.append(file)
+                else:
+                    found.skip("other files", folder.below(file.name))
+            if pictures:
+                beside_scans = folder.path in above_scans
+                scans += _stack(source, Listing(folder, pictures), beside_scans, found)
+            if pictures or folder.path in above_scans:
+                parts = folder.path.split("/")
+                above_scans.update("/".join(parts[:depth]) for depth in range(len(parts)))
+            bar.update(len(listing.files))
+    return scans
+
+
+def _stack(source: str, listing: Listing, beside_scans: bool, found: Discovery) -> list[Found]:
+    folder, pictures = listing
+    slices = images.slices_among(pictures)
+    if beside_scans and len(slices) < FEWEST_SLICES_BESIDE_SCANS:
+        slices = []
+    if len(slices) < len(pictures):
+        example = folder.below(min(set(pictures) - set(slices)).name)
+        found.skip("pictures that are not part of a stack", example, len(pictures) - len(slices))
+    if not slices:
+        return []
+    if class_named(os.path.basename(folder.path)):
+        cause = (
+            f"{len(slices)} images lie directly in this class folder, and may be of different "
+            "patients; give each scan a folder of its own below it"
+        )
+        found.failures.append(Failure(folder.path, cause))
+        return []
+    reader = images.StackReader.of(folder, slices)
+    scan_id = folder.path or os.path.basename(source)
+    return [Found(scan_id, source, folder.path, "images", len(slices), fingerprint(slices), reader)]

@@ -1,0 +1,62 @@
+"""Labels and splits from the names of the folders above a scan."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import PurePath
+
+from ctprep.vocabulary import class_named, simplified, split_named
+
+NOT_A_CLASS = {"unlabelled", "unlabeled", "unknown", "unsorted"}
+
+
+def _plain(name: str) -> str:
+    return name[:-4] if name.lower().endswith(".zip") else name
+
+
+class FolderNames:
+    """Reads the class and split of each scan in one source. The nearest folder wins."""
+
+    def __init__(self, source: str, paths: Iterable[str]) -> None:
+        # A folder beside a class folder is a class too: covid/, normal/, pneumonia/.
+        self._holds_classes = {
+            tuple(parts[:depth])
+            for parts in (path.split("/") for path in paths)
+            for depth, name in enumerate(parts[:-1])
+            if class_named(_plain(name))
+        }
+        self._source_label = _named_by_source(source, class_named)
+        self._source_split = _named_by_source(source, split_named)
+
+    def label(self, path: str) -> str | None:
+        parts = path.split("/")
+        for name in reversed(parts):
+            if known := class_named(_plain(name)):
+                return known
+        for depth in reversed(range(len(parts) - 1)):
+            name = _plain(parts[depth])
+            beside_a_class = tuple(parts[:depth]) in self._holds_classes
+            if beside_a_class and not split_named(name) and simplified(name) not in NOT_A_CLASS:
+                return name.lower()
+        return self._source_label
+
+    def split(self, path: str) -> str | None:
+        splits = (split_named(_plain(name)) for name in reversed(path.split("/")))
+        return next(filter(None, splits), self._source_split)
+
+
+def _named_by_source(source: str, meaning: Callable[[str], str | None]) -> str | None:
+    """For a SOURCE such as data/train/covid, what its own last folders say.
+
+    A name counts only beside another of its kind (covid beside non-covid), since a dataset's own
+    folder is often called `covid` or `test`.
+    """
+    folder = PurePath(source)
+    for _ in range(3):
+        if own := meaning(_plain(folder.name)):
+            try:
+                siblings = {meaning(_plain(name)) for name in os.listdir(folder.parent)}
+            except OSError:
+                return None
+            return own if siblings - {own, None} else None
+        folder = folder.parent
+    return None

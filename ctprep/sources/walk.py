@@ -1,0 +1,108 @@
+"""Listing a source: its folders, those inside zips too, each after the folders below it."""
+
+import os
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ctprep.errors import ScanError
+from ctprep.sources.folder import File, Folder, open_zip
+from ctprep.sources.found import Discovery, Failure
+
+SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
+ZARR_MARKERS = {"zarr.json", ".zgroup", ".zarray"}
+HIDDEN = "hidden or system files"
+ZARR = "Zarr stores"
+
+
+class Listing(NamedTuple):
+    folder: Folder
+    files: list[File]
+
+
+def walk(source: str, found: Discovery, *, avoid: str | None = None) -> Iterator[Listing]:
+    """List `source`, a folder or a file. What is passed over or fails is noted in `found`."""
+    if os.path.isdir(source):
+        yield from _walk_folder(Folder("", source), found, avoid, ())
+    elif source.lower().endswith(".zip"):
+        yield from _walk_zip(Folder("", source), found)
+    else:
+        status = os.stat(source)
+        parent, name = os.path.split(source)
+        yield Listing(Folder("", parent), [File(name, status.st_size, status.st_mtime_ns)])
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in SYSTEM_NAMES
+
+
+def _walk_folder(
+    folder: Folder, found: Discovery, avoid: str | None, ancestors: tuple[str, ...]
+) -> Iterator[Listing]:
+    shown = folder.path or folder.location
+    real = os.path.realpath(folder.location)
+    if real in ancestors:
+        found.skip("links back to a folder above", shown)
+        return
+    try:
+        entries = sorted(os.scandir(folder.location), key=lambda entry: entry.name)
+    except OSError as error:
+        found.failures.append(Failure(shown, f"the folder cannot be read: {error.strerror}"))
+        return
+    if real == avoid or not ZARR_MARKERS.isdisjoint(entry.name for entry in entries):
+        found.skip(ZARR, shown)
+        return
+    if not entries:
+        found.skip("empty folders", shown)
+    files = []
+    for entry in entries:
+        name = entry.name
+        if _is_hidden(name):
+            found.skip(HIDDEN, folder.below(name))
+            continue
+        try:
+            if entry.is_dir():
+                below = Folder(folder.below(name), entry.path)
+                yield from _walk_folder(below, found, avoid, (*ancestors, real))
+                continue
+            status = entry.stat()
+        except OSError as error:
+            if "." in name:  # it may be a slice, whose scan must then fail
+                files.append(File(name, 0, 0))
+            else:
+                cause = f"the link cannot be followed: {error.strerror}"
+                found.failures.append(Failure(folder.below(name), cause))
+            continue
+        if not entry.is_file():
+            found.skip(HIDDEN, folder.below(name))
+        elif name.lower().endswith(".zip"):
+            yield from _walk_zip(Folder(folder.below(name), entry.path), found)
+        else:
+            files.append(File(name, status.st_size, status.st_mtime_ns))
+    yield Listing(folder, files)
+
+
+def _walk_zip(top: Folder, found: Discovery) -> Iterator[Listing]:
+    shown = top.path or os.path.basename(top.location)
+    try:
+        entries = open_zip(top.location)[1]
+    except ScanError as error:
+        found.failures.append(Failure(shown, str(error)))
+        return
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+        found.failures.append(Failure(shown, f"the zip cannot be read ({error}); fetch it again"))
+        return
+    folders: dict[str, list[File]] = defaultdict(list)
+    for path, info in entries.items():
+        inside, _, name = path.rpartition("/")
+        if any(map(_is_hidden, path.split("/"))):
+            found.skip(HIDDEN, top.below(path))
+        elif name.lower().endswith(".zip"):
+            cause = "a zip inside a zip is not read; unpack the outer one"
+            found.failures.append(Failure(top.below(path), cause))
+        else:
+            folders[inside].append(File(name, info.file_size, info.CRC))
+    for inside in sorted(folders, reverse=True):
+        path = top.below(inside).rstrip("/")
+        yield Listing(Folder(path, top.location, inside), sorted(folders[inside]))

@@ -1,0 +1,149 @@
+"""The few operations that a store needs from a disk or an object store."""
+
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ctprep.errors import StorageError, StoreError
+
+T = TypeVar("T")
+R = TypeVar("R")
+Location = str | os.PathLike[str]
+
+PARTIAL = ".partial"
+
+
+class Files(ABC):
+    """Named byte strings below a root.
+
+    Reading one that is absent raises FileNotFoundError. Other failures raise StorageError.
+    """
+
+    root: str
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def read_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
+        """The bytes at each (offset, length); fewer where the file ends first."""
+
+    @abstractmethod
+    def write(self, name: str, parts: Iterable[Any]) -> None:
+        """Write the buffers in `parts`, so that a reader sees all of them or none."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None: ...
+
+    @abstractmethod
+    def delete_tree(self, name: str) -> None: ...
+
+    @abstractmethod
+    def children(self, name: str = "") -> list[str]: ...
+
+    @abstractmethod
+    def sizes(self, names: Sequence[str]) -> list[int | None]:
+        """Each file's length, or None where it is absent."""
+
+    @abstractmethod
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        """Keep other writers out, or raise StoreError if one is in."""
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`map`, for a function that reads from here; concurrent where that hides latency."""
+        return map(function, items)
+
+    def busy(self) -> StoreError:
+        return StoreError(f"another ctprep run is writing to {self.root}; wait for it to end")
+
+
+def files_at(location: Location) -> Files:
+    location = os.fspath(location)
+    if "://" in location:
+        raise StoreError(f"{location}: a store is a folder")
+    return LocalFiles(location)
+
+
+class LocalFiles(Files):
+    def __init__(self, root: str) -> None:
+        self.root = os.path.realpath(os.path.expanduser(root))
+
+    @contextmanager
+    def _failing_to(self, action: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            if action == "read":
+                raise FileNotFoundError(self.path(name)) from None
+            raise StoreError(f"cannot {action} {self.path(name)}: {error.strerror}") from None
+        except OSError as error:
+            raise StorageError(f"cannot {action} {self.path(name)}: {error.strerror}") from None
+
+    def read(self, name: str) -> bytes:
+        with self._failing_to("read", name), open(self.path(name), "rb", buffering=0) as file:
+            return file.readall()
+
+    def read_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
+        with self._failing_to("read", name), open(self.path(name), "rb") as file:
+            for offset, length in ranges:
+                file.seek(offset)
+                yield file.read(length)
+
+    def write(self, name: str, parts: Iterable[Any]) -> None:
+        target = self.path(name)
+        partial = f"{target}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+        with self._failing_to("write", name):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            try:
+                with open(partial, "wb") as file:
+                    file.writelines(parts)
+                os.replace(partial, target)
+            except BaseException:
+                Path(partial).unlink(missing_ok=True)
+                raise
+
+    def delete(self, name: str) -> None:
+        with self._failing_to("delete", name), suppress(FileNotFoundError, NotADirectoryError):
+            os.unlink(self.path(name))
+
+    def delete_tree(self, name: str) -> None:
+        with self._failing_to("delete", name), suppress(FileNotFoundError):
+            shutil.rmtree(self.path(name))
+
+    def children(self, name: str = "") -> list[str]:
+        with self._failing_to("list", name), suppress(FileNotFoundError):
+            return sorted(os.listdir(self.path(name)))
+        return []
+
+    def sizes(self, names: Sequence[str]) -> list[int | None]:
+        return [self._size(name) for name in names]
+
+    def _size(self, name: str) -> int | None:
+        try:
+            return os.stat(self.path(name)).st_size
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path(name))
+        with self._failing_to("write", name):
+            os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                raise self.busy() from None
+        try:
+            yield
+        finally:
+            lock.release()

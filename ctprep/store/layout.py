@@ -1,0 +1,144 @@
+"""Where things lie in a store, and its metadata documents."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ctprep import __version__
+from ctprep.errors import CtprepError, StoreError
+from ctprep.params import Params
+from ctprep.store.files import Files
+from ctprep.store.records import Details, Entry
+from ctprep.store.shard import Shard, crc32c
+
+FORMAT = 1
+
+METADATA = "zarr.json"
+SCANS = "scans"
+INDEX = "index"
+LOCK = f"{INDEX}/writer.lock"
+KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
+
+
+class DocumentError(Exception):
+    """A metadata document is not what was written."""
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).hexdigest()
+
+
+def params_digest(params: Params) -> str:
+    """Defaults are left out, so that a parameter added later changes no existing digest."""
+    first = {"k", "t", "alpha", "size", "method", "spatial"}
+    defaults = Params().to_dict()
+    return digest({n: v for n, v in params.to_dict().items() if n in first or v != defaults[n]})
+
+
+def scan_key(scan_id: str) -> str:
+    """A folder name that is safe on every file system, whatever the id holds."""
+    readable = re.sub(r"[^a-z0-9_]+", "-", scan_id.lower())[-48:].strip("-_")
+    return f"{readable}-{digest(scan_id)}".lstrip("-")
+
+
+def scan_folder(key: str) -> str:
+    return f"{SCANS}/{key}"
+
+
+def pixel_shard(scan_id: str, kept: int, size: int) -> Shard:
+    return Shard(f"{scan_folder(scan_key(scan_id))}/0", (kept, size, size))
+
+
+def encode(document: dict[str, Any]) -> bytes:
+    return json.dumps(document, separators=(",", ":"), sort_keys=True).encode()
+
+
+def group(**attributes: Any) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def write_document(files: Files, folder: str, document: dict[str, Any]) -> None:
+    files.write(f"{folder}/{METADATA}".lstrip("/"), [encode(document)])
+
+
+def write_sealed(files: Files, folder: str, **attributes: Any) -> None:
+    """Write a group whose attributes carry a checksum of the whole document."""
+    checksum = crc32c(encode(group(**attributes)))
+    write_document(files, folder, group(**attributes, ctprep_checksum=checksum))
+
+
+def read_sealed(files: Files, folder: str) -> dict[str, Any]:
+    name = f"{folder}/{METADATA}"
+    data = files.read(name)
+    try:
+        document = json.loads(data)
+        if document["attributes"].pop("ctprep_checksum") == crc32c(encode(document)):
+            return dict(document["attributes"])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise DocumentError(f"{files.path(name)} fails its checksum")
+
+
+def write_root(files: Files, params: Params, excluded: dict[str, str]) -> None:
+    settings = {
+        "format": FORMAT,
+        "version": __version__,
+        "params": params.to_dict(),
+        "excluded": excluded,
+    }
+    write_document(files, "", group(ctprep=settings))
+
+
+def read_root(files: Files) -> tuple[Params, dict[str, str]]:
+    """The store's parameters and exclusions. FileNotFoundError where there is no root."""
+    data = files.read(METADATA)
+    try:
+        settings = json.loads(data)["attributes"]["ctprep"]
+        if settings["format"] > FORMAT:
+            raise StoreError(
+                f"{files.root} has format version {settings['format']}, and ctprep {__version__} "
+                f"reads up to {FORMAT}; upgrade ctprep"
+            )
+        return Params(**settings["params"]), dict(settings["excluded"])
+    except StoreError:
+        raise
+    except (CtprepError, ValueError, KeyError, TypeError):
+        raise StoreError(
+            f"{files.root} is not a ctprep store, or its {METADATA} is damaged; "
+            "choose another --store"
+        ) from None
+
+
+def image_metadata(name: str, scale: list[float], units: list[str | None]) -> dict[str, Any]:
+    """OME-Zarr 0.5 attributes for a scan."""
+    axes = [
+        {"name": axis, "type": "space", **({"unit": unit} if unit else {})}
+        for axis, unit in zip("zyx", units, strict=True)
+    ]
+    dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]}
+    return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": [dataset]}]}
+
+
+def write_scan_record(files: Files, entry: Entry, details: Details, ome: dict[str, Any]) -> None:
+    """This write is the commit point: the scan exists from here on."""
+    record = {"entry": vars(entry), "details": vars(details)}
+    write_sealed(files, scan_folder(scan_key(entry.id)), ome=ome, ctprep=record)
+
+
+def read_scan_record(files: Files, key: str) -> tuple[Entry, Details, dict[str, Any]]:
+    attributes = read_sealed(files, scan_folder(key))
+    record = attributes["ctprep"]
+    return Entry(**record["entry"]), Details(**record["details"]), attributes["ome"]
+
+
+def write_index(files: Files, entries: Iterable[Entry], pending: Iterable[str] = ()) -> None:
+    rows = [vars(entry) for entry in sorted(entries, key=lambda entry: entry.id)]
+    write_sealed(files, INDEX, ctprep={"scans": rows, "pending": sorted(pending)})
+
+
+def read_index(files: Files) -> tuple[list[Entry], list[str]]:
+    """The settled scans, and the keys of those that a run may have changed since."""
+    index = read_sealed(files, INDEX)["ctprep"]
+    return [Entry(**row) for row in index["scans"]], index["pending"]

@@ -1,0 +1,48 @@
+"""What the store records about a scan, beside its pixels."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A scan's row in the index. It also stands in the scan's own metadata."""
+
+    id: str
+    source: str  # the SOURCE that it was found in
+    path: str  # where it lies below that SOURCE
+    fingerprint: str  # of the source files' names, sizes and times
+    params: str  # digest of the parameters that it was cropped with
+    content: str  # digest of the stored pixels
+    slices: int
+    shape: list[int]  # the usual rows and columns of a source slice
+    window: list[int]
+    area_share: float  # of the scan's lung area, inside the window
+    image_pixels: int  # these three are summed over all source slices
+    box_pixels: int
+    shares_removed: float
+    hu_offset: int | None = None
+    flags: dict[str, str] = field(default_factory=dict)  # kind to detail
+    # The rest can change without cropping again.
+    label: str | None = None
+    split: str | None = None
+    patient: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
+    retired: str | None = None  # why it has left the statistics and training
+
+    @property
+    def kept(self) -> int:
+        return self.window[1] - self.window[0]
+
+
+@dataclass(frozen=True)
+class Details:
+    """The per-slice part of a scan's metadata. The index leaves it out."""
+
+    boxes: list[list[int]]
+    areas: list[int]
+    shapes: list[list[int]]
+    files: list[str]
+    skipped: list[str]
+    geometry: dict[str, Any] | None  # `Geometry`, as lists
+    checksums: list[int]  # of the kept slices

@@ -1,0 +1,139 @@
+"""Changing a store, so that it is whole wherever the run is killed.
+
+A run first lists in the index the scans that it may touch. Readers look those up in the scans'
+own records, and a record is the last thing written for a scan and the first thing deleted.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ctprep.errors import StoreError
+from ctprep.params import Params
+from ctprep.store import layout
+from ctprep.store.catalog import Catalog, read_catalog, stored_keys
+from ctprep.store.files import PARTIAL, Files
+from ctprep.store.records import Entry
+from ctprep.store.shard import Shard
+
+
+def remove_scan(files: Files, key: str) -> None:
+    files.delete(f"{layout.scan_folder(key)}/{layout.METADATA}")
+    files.delete_tree(layout.scan_folder(key))
+
+
+def write_array(files: Files, shard: Shard, slices: Iterable) -> list[int]:
+    layout.write_document(files, shard.array, shard.metadata())
+    return shard.write(files, slices)
+
+
+def existing_settings(
+    files: Files, params: Params, *, overwrite: bool
+) -> tuple[Params, dict[str, str]] | None:
+    """The root's settings, or None where a store can be created. Refuses anything else."""
+    try:
+        stored, excluded = layout.read_root(files)
+    except FileNotFoundError:
+        # A run that was killed at its very start leaves its lock and a partial root.
+        names = [name for name in files.children() if not name.endswith(PARTIAL)]
+        if layout.INDEX in names:
+            names += [f"{layout.INDEX}/{name}" for name in files.children(layout.INDEX)]
+        if set(names) - {layout.INDEX, layout.LOCK, ".DS_Store", "lost+found"}:
+            raise StoreError(
+                f"{files.root} is not empty and is not a ctprep store; choose another --store"
+            ) from None
+        return None
+    if stored != params and not overwrite:
+        raise StoreError(
+            f"{files.root} was made with other parameters: {stored.differences(params)}. "
+            "Give the same ones, choose another --store, or pass --overwrite to start it afresh"
+        )
+    return stored, excluded
+
+
+class Writer:
+    """The one run that may change a store. Nothing changes before `begin`."""
+
+    def __init__(self, files: Files, params: Params, *, overwrite: bool) -> None:
+        self.files, self.params = files, params
+        self._root = existing_settings(files, params, overwrite=overwrite)
+        self._afresh = overwrite or self._root is None
+        self._catalog = Catalog({}, [], {}, False) if self._afresh else read_catalog(files)
+        self._pending: set[str] = set()
+        self.entries = self._catalog.entries
+        self.excluded = self._root[1] if self._root and not overwrite else {}
+
+    @classmethod
+    @contextmanager
+    def locked(cls, files: Files, params: Params, *, overwrite: bool) -> Iterator["Writer"]:
+        existing_settings(files, params, overwrite=overwrite)  # leave no lock in a foreign folder
+        with files.lock(layout.LOCK):
+            yield cls(files, params, overwrite=overwrite)
+
+    def incomplete(self) -> set[str]:
+        """Ids of the scans whose files have been deleted or cut short since they were stored."""
+        entries = list(self.entries.values())
+        shards = [layout.pixel_shard(entry.id, entry.kept, self.params.size) for entry in entries]
+        records = [f"{shard.array.rpartition('/')[0]}/{layout.METADATA}" for shard in shards]
+        sizes = self.files.sizes([shard.name for shard in shards] + records)
+        expected = layout.params_digest(self.params)
+        return {
+            entry.id
+            for i, entry in enumerate(entries)
+            if sizes[i] != shards[i].size or not sizes[len(entries) + i] or entry.params != expected
+        }
+
+    def begin(self, scan_ids: set[str], excluded: dict[str, str]) -> None:
+        """Announce the scans that this run may change."""
+        files = self.files
+        if self._afresh and self._root is not None:
+            old = stored_keys(files)
+            layout.write_index(files, [], old)
+            list(files.map(lambda key: remove_scan(files, key), old))
+        if self._root != (self.params, excluded):
+            layout.write_root(files, self.params, excluded)
+        if self._catalog.current and not scan_ids:
+            return
+        layout.write_document(files, layout.SCANS, layout.group())
+        for folder in ("", f"{layout.INDEX}/"):
+            for name in files.children(folder):
+                if name.endswith(PARTIAL):
+                    files.delete(folder + name)
+        self._sweep([*self._catalog.unfinished, *self._catalog.damaged])
+        self._pending = set(scan_ids)
+        self._catalog.current = False
+        self._write_index()
+
+    def committed(self, entry: Entry) -> None:
+        """Note a scan that a worker has written."""
+        self.entries[entry.id] = entry
+        self._pending.discard(entry.id)
+
+    def amend(self, entry: Entry) -> None:
+        """Change what a stored scan's record says, leaving its pixels alone."""
+        key = layout.scan_key(entry.id)
+        try:
+            _, details, ome = layout.read_scan_record(self.files, key)
+            layout.write_scan_record(self.files, entry, details, ome)
+        except (FileNotFoundError, layout.DocumentError):
+            pass  # the index still names the scan, so reading it reports the damage
+        self.committed(entry)
+
+    def forget_if_removed(self, scan_id: str) -> None:
+        """After a failure: the scan's older version may or may not have outlived it."""
+        key = layout.scan_key(scan_id)
+        if not self.files.sizes([f"{layout.scan_folder(key)}/{layout.METADATA}"])[0]:
+            self.entries.pop(scan_id, None)
+            remove_scan(self.files, key)
+            self._pending.discard(scan_id)
+
+    def finish(self) -> None:
+        if not self._catalog.current:
+            self._write_index()
+
+    def _sweep(self, keys: list[str]) -> None:
+        present = set(stored_keys(self.files)).intersection(keys) if keys else set()
+        list(self.files.map(lambda key: remove_scan(self.files, key), present))
+
+    def _write_index(self) -> None:
+        settled = [entry for entry in self.entries.values() if entry.id not in self._pending]
+        layout.write_index(self.files, settled, map(layout.scan_key, self._pending))

@@ -1,0 +1,70 @@
+"""What a `crop` run did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ctprep.natural import natural_key
+from ctprep.sources.found import Failure, Skipped
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: list[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+@dataclass
+class Summary:
+    store: str
+    cropped: int = 0  # scans
+    slices: int = 0  # read from those scans
+    kept: int = 0
+    unchanged: int = 0
+    relabelled: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    skipped: dict[str, Skipped] = field(default_factory=dict)
+    skipped_slices: list[str] = field(default_factory=list)  # ids of scans that lost some
+    notes: list[str] = field(default_factory=list)
+    labels: Counter[str | None] = field(default_factory=Counter)  # of the whole store
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        lines = [f"Failed: {scan}: {cause}" for scan, cause in self.failures]
+        done = f"Cropped {counted(self.cropped, 'scan')} in {self.seconds:.1f} s"
+        if self.cropped:
+            rate = self.slices / self.seconds
+            done += f": kept {self.kept:,} of {self.slices:,} slices, {rate:,.0f} slices/s"
+        lines.append(f"{done}.")
+        if self.unchanged:
+            relabelled = f", {self.relabelled:,} with new labels" if self.relabelled else ""
+            lines.append(f"{counted(self.unchanged, 'scan')} unchanged{relabelled}.")
+        if self.failures:
+            lines.append(f"{counted(len(self.failures), 'scan')} failed, as listed above.")
+        if self.gone:
+            lines.append(
+                f"{counted(len(self.gone), 'scan')} gone from the source: {some_of(self.gone)}. "
+                "The pixels stay, but out of the statistics and training."
+            )
+        if self.skipped_slices:
+            lines.append(f"Bad slices were left out of {some_of(self.skipped_slices)}.")
+        lines += skipped_lines(self.skipped) + self.notes
+        lines.append(f"{self.store} holds {counted(self.labels.total(), 'scan')}{self._classes()}.")
+        return "\n".join(lines)
+
+    def _classes(self) -> str:
+        names = sorted(filter(None, self.labels), key=natural_key)
+        counts = [f"{self.labels[name]:,} {name}" for name in names]
+        if self.labels[None]:
+            counts.append(f"{self.labels[None]:,} unlabelled")
+        return f" ({some_of(counts, 6)})" if counts else ""
+
+
+def skipped_lines(skipped: dict[str, Skipped]) -> list[str]:
+    return [
+        f"Skipped {reason}: {files.count:,}, such as {files.example}."
+        for reason, files in skipped.items()
+    ]

@@ -1,0 +1,147 @@
+"""What every reader hands to the cropping steps: 8-bit axial slices, head first."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from ctprep.params import STANDARD_WINDOW, check_size, check_voxels
+
+Window = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where the source slices lie, in DICOM's patient coordinates (LPS, millimetres)."""
+
+    positions: np.ndarray  # (slices, 3): the centre of each slice's top left pixel
+    down: np.ndarray  # (3,): from one row to the next
+    right: np.ndarray  # (3,): from one column to the next
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """The distances between neighbouring slices, along their normal."""
+        normal = np.cross(self.down, self.right)
+        return np.abs(np.diff(self.positions @ normal)) / np.linalg.norm(normal)
+
+    @property
+    def spacing(self) -> tuple[float | None, float, float]:
+        """Between slices (None for a single one), rows and columns."""
+        between = float(np.median(self.gaps)) if len(self.positions) > 1 else None
+        return between, float(np.linalg.norm(self.down)), float(np.linalg.norm(self.right))
+
+
+class Volume(ABC):
+    """One scan's slices, with the front at the top and the patient's right on the left."""
+
+    def __init__(
+        self, files: list[str], shape: tuple[int, int], geometry: Geometry | None = None
+    ) -> None:
+        self.files = files  # the source file of each slice
+        self.shape = shape  # rows and columns of the first slice
+        self.geometry = geometry
+        self.flags: dict[str, str] = {}  # what the reader found odd: kind to detail
+        self.hu_offset: int | None = None  # set where the pixels depend on that option
+
+    @abstractmethod
+    def load(self, index: int) -> np.ndarray:
+        """A slice in the standard window, for measuring. Called once each, from any thread."""
+
+    @abstractmethod
+    def stored(self, index: int) -> np.ndarray:
+        """A loaded slice in the window that the store keeps."""
+
+
+class ArrayVolume(Volume):
+    """Slices that are in memory already."""
+
+    def __init__(
+        self,
+        standard: np.ndarray,
+        stored: np.ndarray,
+        name: str = "",
+        geometry: Geometry | None = None,
+    ) -> None:
+        super().__init__([name] * len(standard), (standard.shape[1], standard.shape[2]), geometry)
+        self._standard, self._stored = standard, stored
+
+    def load(self, index: int) -> np.ndarray:
+        return np.ascontiguousarray(self._standard[index])
+
+    def stored(self, index: int) -> np.ndarray:
+        return self._stored[index]
+
+
+class SliceVolume(Volume):
+    """Slices that are decoded one by one, and held until the window is known."""
+
+    def __init__(
+        self, files: list[str], shape: tuple[int, int], geometry: Geometry | None = None
+    ) -> None:
+        super().__init__(files, shape, geometry)
+        check_size(files[0], *shape, len(files))
+        # One allocation gets huge pages; one a slice costs a quarter of the decoding time.
+        self._usual = np.empty((len(files), *shape), np.uint8)
+        self._odd_sized: dict[int, np.ndarray] = {}
+        self._odd_voxels = 0
+
+    def _room(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
+        """Where slice `index` is held."""
+        if shape == self.shape:
+            return self._usual[index]
+        check_size(self.files[index], shape[0], shape[1])
+        self._odd_voxels += shape[0] * shape[1]
+        usual_voxels = (len(self.files) - len(self._odd_sized) - 1) * self._usual[0].size
+        check_voxels(self.files[index], self._odd_voxels + usual_voxels)
+        return self._odd_sized.setdefault(index, np.empty(shape, np.uint8))
+
+    def _hold_hu(
+        self, index: int, values: np.ndarray, window: Window, scale: "HuScale"
+    ) -> np.ndarray:
+        """Hold `values` in `window`, and return them in the standard one."""
+        held = scale.to_grey(values, window, out=self._room(index, values.shape))
+        return held if window == STANDARD_WINDOW else scale.to_grey(values, STANDARD_WINDOW)
+
+    def stored(self, index: int) -> np.ndarray:
+        return self._odd_sized.get(index, self._usual[index])
+
+
+@dataclass(frozen=True)
+class HuScale:
+    """How a file's values become Hounsfield units."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+    bits: int | None = None  # the bits in use, where the rest may hold anything
+    padding: tuple[int, int] | None = None  # values that mean "outside the field of view"
+
+    def to_grey(
+        self, values: np.ndarray, window: Window, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`values` as uint8, with `window` spread over 0..255."""
+        if out is None:
+            out = np.empty(values.shape, np.uint8)
+        if values.dtype.kind in "iu" and values.dtype.itemsize <= 2:
+            patterns = values.view(f"u{values.dtype.itemsize}")
+            return _grey_table(self, values.dtype, window).take(patterns, out=out, mode="wrap")
+        out[...] = self._compute_grey(values, window)
+        return out
+
+    def _compute_grey(self, values: np.ndarray, window: Window) -> np.ndarray:
+        if self.bits is not None and values.dtype.kind in "iu":
+            unused = 8 * values.dtype.itemsize - self.bits
+            values = (values << unused) >> unused
+        low, high = window
+        hu = values.astype(np.float64) * self.slope + self.intercept
+        grey = np.fmin(np.fmax(np.rint((hu - low) * 255 / (high - low)), 0), 255)  # NaN is black
+        if self.padding is not None:
+            grey[(values >= self.padding[0]) & (values <= self.padding[1])] = 0
+        return grey.astype(np.uint8)
+
+
+@lru_cache(maxsize=16)
+def _grey_table(scale: HuScale, dtype: np.dtype, window: Window) -> np.ndarray:
+    """The grey level of every bit pattern of `dtype`."""
+    patterns = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
+    return scale._compute_grey(patterns.view(dtype), window)

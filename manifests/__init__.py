@@ -1,0 +1,1 @@
+"""Dataset descriptions, installed as `ctprep.manifests`."""

@@ -1,0 +1,36 @@
+import pytest
+from helpers import SHARED, write_stack
+from hypothesis import HealthCheck, settings
+
+from ctprep.phantom import Phantom
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real scans in ../shared/data are absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def volume():
+    return Phantom(1, positive=True, slices=12, size=96).volume()
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """data/ with four small scans: two splits of two classes."""
+    for seed, folder in enumerate(["train/covid", "train/non-covid", "val/covid", "val/non-covid"]):
+        phantom = Phantom(seed, positive=seed % 2 == 0, slices=8 + seed, size=96)
+        write_stack(tmp_path / "data" / folder / "ct_scan_0", phantom.volume())
+    return tmp_path / "data"

@@ -1,0 +1,99 @@
+import csv
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+import ctprep
+from ctprep.cli import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+CTPREP = [sys.executable, "-m", "ctprep"]
+
+
+def write_stack(folder, volume, name="{}.png", mode=None, **save):
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, pixels in enumerate(volume):
+        image = Image.fromarray(pixels)
+        path = folder / (name(index) if callable(name) else name.format(index))
+        (image.convert(mode) if mode else image).save(path, **save)
+    return folder
+
+
+def invoke(command, *args, status=0):
+    result = CliRunner().invoke(command, list(map(str, args)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def run(*args, status=0):
+    return invoke(main, *args, status=status)
+
+
+def crop(source="data", store="data.zarr", **options):
+    """Crop in this process, into small slices."""
+    return ctprep.crop(source, store, **{"size": 32, "jobs": 1, **options})
+
+
+def cropped(source="data", store="data.zarr", **options):
+    assert crop(source, store, **options).failures == []
+    return ctprep.open(store)
+
+
+def only_scan(source="data", store="data.zarr", **options):
+    (scan,) = cropped(source, store, **options)
+    return scan
+
+
+def only_failure(source="data", **options):
+    (failure,) = crop(source, **options).failures
+    return failure.cause
+
+
+def assert_same(scan, volume, **params):
+    """`scan` is what the clean array `volume` gives."""
+    expected = ctprep.crop_volume(volume, **{"size": 32, **params})
+    assert scan.window == expected.window
+    np.testing.assert_array_equal(scan.boxes, expected.boxes)
+    np.testing.assert_array_equal(scan.areas, expected.areas)
+    np.testing.assert_array_equal(scan.read(), expected.pixels)
+
+
+def assert_matches_reference(scan, name):
+    with open(SHARED / "reference" / "slices.csv") as file:
+        rows = [row for row in csv.DictReader(file) if row["scan"] == name]
+    sides = ("top", "bottom", "left", "right")
+    assert scan.boxes.tolist() == [[int(row[side]) for side in sides] for row in rows]
+    assert scan.areas.tolist() == [int(row["area"]) for row in rows]
+    assert list(range(*scan.window)) == [int(row["slice"]) for row in rows if row["kept"] == "1"]
+
+
+def contents(folder):
+    """Every file below `folder`, with its bytes."""
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.suffix != ".lock"
+    }
+
+
+def start(*command, **options):
+    return subprocess.Popen(
+        list(map(str, command)),
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)

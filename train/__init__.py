@@ -1,0 +1,1 @@
+"""Train and apply classifiers on a ctprep store."""
