@@ -7,8 +7,10 @@ from ctprep.errors import CtprepError, DamagedScanError, ScanError, StoreError
 
 if TYPE_CHECKING:
     from ctprep.cropping import Crop, crop_volume
+    from ctprep.in_memory import RawScans
     from ctprep.job import crop
     from ctprep.params import Params
+    from ctprep.quality.patients import patient_groups
     from ctprep.store.reader import Scan, Store, open
     from ctprep.summary import Summary
 
@@ -19,6 +21,7 @@ __all__ = [
     "CtprepError",
     "DamagedScanError",
     "Params",
+    "RawScans",
     "Scan",
     "ScanError",
     "Store",
@@ -27,6 +30,7 @@ __all__ = [
     "crop",
     "crop_volume",
     "open",
+    "patient_groups",
 ]
 
 # Imported on first use, so that `ctprep --help` loads neither NumPy nor OpenCV.
@@ -35,6 +39,8 @@ _HOMES = {
     "crop_volume": "cropping",
     "crop": "job",
     "Params": "params",
+    "patient_groups": "quality.patients",
+    "RawScans": "in_memory",
     "Scan": "store.reader",
     "Store": "store.reader",
     "open": "store.reader",

@@ -120,18 +120,19 @@ def measure(
     return Measured(indices, shapes, boxes, areas, window, [skipped[i] for i in sorted(skipped)])
 
 
+def resize_box(volume: Volume, measured: Measured, row: int, size: int) -> np.ndarray:
+    top, bottom, left, right = measured.boxes[row].tolist()
+    image = volume.stored(int(measured.indices[row]))
+    return cv2.resize(image[top:bottom, left:right], (size, size), interpolation=cv2.INTER_LINEAR)
+
+
 def kept_slices(
     volume: Volume, measured: Measured, size: int, *, threads: int = 1
 ) -> Iterator[np.ndarray]:
     """The window's slices, cut to their boxes and resized. Only a few are held at a time."""
 
     def resize_block(block: Sequence[int]) -> list[np.ndarray]:
-        return [
-            cv2.resize(volume.stored(index)[top:bottom, left:right], (size, size))
-            for index, (top, bottom, left, right) in zip(
-                measured.indices[block].tolist(), measured.boxes[block].tolist(), strict=True
-            )
-        ]
+        return [resize_box(volume, measured, row, size) for row in block]
 
     length = max(1, RESIZE_PIXELS // size**2)
     with _mapper(threads) as map_blocks:

@@ -3,7 +3,6 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ctprep.errors import CtprepError
@@ -12,15 +11,15 @@ from ctprep.parallel import count_workers, run_all
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
 from ctprep.plan import Plan, make_plan
 from ctprep.progress import progress_bar
-from ctprep.sources.discover import discover, resolve_sources
+from ctprep.sources.discover import Sources, discover, nothing_found, resolve_sources
 from ctprep.sources.found import Discovery, Failure
 from ctprep.store.files import Location, files_at
 from ctprep.store.writer import Writer, existing_settings
-from ctprep.summary import Summary, skipped_lines
+from ctprep.summary import Summary
 
 
 def crop(
-    source: Location | Sequence[Location] = "data",
+    source: Sources = "data",
     store: Location = "data.zarr",
     *,
     k: int = Params.k,
@@ -45,7 +44,7 @@ def crop(
     params = Params(k, t, alpha, size, method, spatial, hu_window)
     options = ReadOptions(hu_offset, skip_bad_slices)
     workers = count_workers(jobs)
-    sources = resolve_sources([source] if isinstance(source, str | os.PathLike) else source)
+    sources = resolve_sources(source)
     files = files_at(store)
     for folder in sources:
         if (os.path.realpath(folder) + os.sep).startswith(files.root + os.sep):
@@ -54,11 +53,11 @@ def crop(
 
     found = discover(sources, avoid=files.root, progress=progress)
     if not found.scans and not found.failures and (is_new or overwrite):
-        raise _nothing_found(found)
+        raise nothing_found(found)
     summary = Summary(os.fspath(store), failures=found.failures, skipped=found.skipped)
     with Writer.locked(files, params, overwrite=overwrite) as writer:
         if not found.scans and not found.failures and not _holds_any(writer, found):
-            raise _nothing_found(found)
+            raise nothing_found(found)
         plan = make_plan(found, writer.entries, writer.incomplete(), options)
         writer.begin({scan.id for scan in plan.crop} | {entry.id for entry in plan.amend}, {})
         list(files.map(writer.amend, plan.amend))
@@ -74,14 +73,6 @@ def crop(
 
 def _holds_any(writer: Writer, found: Discovery) -> bool:
     return any(entry.source in found.sources for entry in writer.entries.values())
-
-
-def _nothing_found(found: Discovery) -> CtprepError:
-    message = (
-        f"found no scans in {', '.join(found.sources)}. A scan is a folder of JPEG, PNG, TIFF or "
-        "BMP slices."
-    )
-    return CtprepError("\n".join([message, *skipped_lines(found.skipped)]))
 
 
 def _crop_all(

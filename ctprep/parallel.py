@@ -122,19 +122,21 @@ def _run_on_workers(
 def _run_batch(
     work: Callable[[T, int], Any], batch: list[tuple[int, T]], threads: int
 ) -> list[Outcome]:
-    outcomes = []
-    for position, item in batch:
-        try:
-            outcomes.append(Outcome(position, work(item, threads), None))
-        except StoreError:
-            raise  # it would fail every other item too
-        except ScanError as error:
-            outcomes.append(Outcome(position, None, str(error)))
-        except MemoryError:
-            outcomes.append(Outcome(position, None, "it does not fit in memory; lower --jobs"))
-        except Exception as error:  # decoders raise anything on a damaged file
-            outcomes.append(Outcome(position, None, f"{type(error).__name__}: {error}"))
-    return outcomes
+    return [Outcome(position, *attempt(work, item, threads)) for position, item in batch]
+
+
+def attempt(work: Callable[[T, int], Any], item: T, threads: int) -> tuple[Any, str | None]:
+    """The result, or why this item failed."""
+    try:
+        return work(item, threads), None
+    except StoreError:
+        raise  # it would fail every other item too
+    except ScanError as error:
+        return None, str(error)
+    except MemoryError:
+        return None, "it does not fit in memory; lower --jobs"
+    except Exception as error:  # decoders raise anything on a damaged file
+        return None, f"{type(error).__name__}: {error}"
 
 
 def _prepare_worker(parent: int) -> None:

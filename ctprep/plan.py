@@ -1,11 +1,10 @@
 """What a run must do to bring a store in line with its sources."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ctprep.errors import CtprepError
 from ctprep.params import ReadOptions
+from ctprep.sources.discover import refuse_repeats
 from ctprep.sources.found import Discovery, Found
 from ctprep.store.records import Entry
 
@@ -59,25 +58,6 @@ def make_plan(
 def _changed(scan: Found, entry: Entry, options: ReadOptions) -> bool:
     offsets = {entry.hu_offset, options.hu_offset}
     return scan.fingerprint != entry.fingerprint or (None not in offsets and len(offsets) > 1)
-
-
-def refuse_repeats(scans: Iterable[Found | Entry]) -> None:
-    """Refuse one id for two scans, and one scan under two ids, as overlapping sources give."""
-    by_id: dict[str, Found | Entry] = {}
-    by_place: dict[str, Found | Entry] = {}
-    for scan in scans:
-        first = by_id.setdefault(scan.id, scan)
-        if first is not scan:
-            raise CtprepError(
-                f"the id {scan.id} names a scan in {first.source} and one in {scan.source}. "
-                "Give a SOURCE that holds both, so that their ids differ, or use two stores"
-            )
-        first = by_place.setdefault(os.path.join(scan.source, scan.path).rstrip("/"), scan)
-        if first.source != scan.source:
-            raise CtprepError(
-                f"{first.id} in {first.source} and {scan.id} in {scan.source} are the same "
-                "files. Give the same SOURCE each time, or use another store"
-            )
 
 
 def _refuse_clashes(found: Discovery, stored: dict[str, Entry]) -> None:

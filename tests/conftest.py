@@ -1,8 +1,8 @@
 import pytest
-from helpers import SHARED, write_stack
+from helpers import PHANTOMS, SHARED, crop, write_stack
 from hypothesis import HealthCheck, settings
 
-from ctprep.phantom import Phantom
+from ctprep.phantom import Phantom, write_dataset
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -34,3 +34,12 @@ def dataset(tmp_path):
         phantom = Phantom(seed, positive=seed % 2 == 0, slices=8 + seed, size=96)
         write_stack(tmp_path / "data" / folder / "ct_scan_0", phantom.volume())
     return tmp_path / "data"
+
+
+@pytest.fixture(scope="session")
+def phantom_store(tmp_path_factory):
+    """Enough small phantoms to learn from, cropped."""
+    root = tmp_path_factory.mktemp("phantoms")
+    write_dataset(root / "data", jobs=1, **PHANTOMS)
+    crop(root / "data", root / "data.zarr", size=64)
+    return root / "data.zarr"

@@ -13,6 +13,9 @@ from ctprep.cli import main
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 CTPREP = [sys.executable, "-m", "ctprep"]
+PHANTOMS = {"scans": 64, "slices": 16, "size": 128}
+# The smallest training that exercises everything.
+TINY = {"backbone": "test_resnet", "weights": "none", "size": 32, "slices": 2, "epochs": 1}
 
 
 def write_stack(folder, volume, name="{}.png", mode=None, **save):
@@ -97,3 +100,13 @@ def wait_until(condition, seconds=90):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.005)
+
+
+def flags(options):
+    """Keywords as command-line options."""
+    return [str(part) for name, value in options.items() for part in (f"--{name}", value)]
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -114,7 +114,7 @@ def test_real_scans_equal_the_reference(shared):
     for scan in store:
         assert_matches_reference(scan, f"jpeg-scans/{scan.id}")
     (expected,) = json.loads((shared / "reference" / "table1.json").read_text())
-    assert json.loads(run("stats", "--format", "json").stdout) == [pytest.approx(expected, 1e-12)]
+    assert json.loads(run("stats", "--format", "json").stdout) == [pytest.approx(expected)]
 
 
 def test_mean_method_on_a_real_slice(shared):

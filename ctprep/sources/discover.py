@@ -1,26 +1,29 @@
 """Finding the scans in a user's sources."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ctprep.errors import CtprepError
 from ctprep.natural import natural_key
 from ctprep.progress import progress_bar
 from ctprep.sources import images
-from ctprep.sources.found import Discovery, Failure, Found, fingerprint
+from ctprep.sources.found import Discovery, Failure, Found, Placed, fingerprint
 from ctprep.sources.naming import FolderNames
 from ctprep.sources.walk import Listing, walk
+from ctprep.summary import skipped_lines
 from ctprep.vocabulary import class_named
+
+Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 # Fewer pictures than this, beside other scans, are figures or previews.
 FEWEST_SLICES_BESIDE_SCANS = 3
 
 
-def resolve_sources(sources: Sequence[str | os.PathLike[str]]) -> list[str]:
+def resolve_sources(sources: Sources) -> list[str]:
     """Absolute paths, each once. A link keeps its own name, which may become an id."""
     resolved = []
-    for source in sources:
+    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
         parent, name = os.path.split(os.path.abspath(os.path.expanduser(source)))
         resolved.append(os.path.join(os.path.realpath(parent), name))
         if not os.path.exists(resolved[-1]):
@@ -45,6 +48,33 @@ def discover(
         ]
     found.scans.sort(key=lambda scan: natural_key(scan.id))
     return found
+
+
+def refuse_repeats(scans: Iterable[Placed]) -> None:
+    """Refuse one id for two scans, and one scan under two ids, as overlapping sources give."""
+    by_id: dict[str, Placed] = {}
+    by_place: dict[str, Placed] = {}
+    for scan in scans:
+        first = by_id.setdefault(scan.id, scan)
+        if first is not scan:
+            raise CtprepError(
+                f"the id {scan.id} names a scan in {first.source} and one in {scan.source}. "
+                "Give a SOURCE that holds both, so that their ids differ, or use two stores"
+            )
+        first = by_place.setdefault(os.path.join(scan.source, scan.path).rstrip("/"), scan)
+        if first.source != scan.source:
+            raise CtprepError(
+                f"{first.id} in {first.source} and {scan.id} in {scan.source} are the same "
+                "files. Give the same SOURCE each time, or use another store"
+            )
+
+
+def nothing_found(found: Discovery) -> CtprepError:
+    message = (
+        f"found no scans in {', '.join(found.sources)}. A scan is a DICOM CT series, a NIfTI file, "
+        "or a folder of JPEG, PNG, TIFF or BMP slices."
+    )
+    return CtprepError("\n".join([message, *skipped_lines(found.skipped)]))
 
 
 def _scans_in(source: str, found: Discovery, avoid: str | None, progress: bool) -> list[Found]:

@@ -33,6 +33,17 @@ class Found:
     header: dict[str, str] = field(default_factory=dict)  # for the manifest; never stored
 
 
+class Placed(Protocol):
+    """A scan with a place in a source: one just found, or one in a store."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def source(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+
+
 class Failure(NamedTuple):
     scan: str
     cause: str

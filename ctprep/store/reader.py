@@ -15,7 +15,7 @@ from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files, Location, files_at
 from ctprep.store.records import Details, Entry
-from ctprep.store.shard import ShardError
+from ctprep.store.shard import Shard, ShardError
 from ctprep.volume import Geometry
 
 
@@ -37,6 +37,7 @@ class Scan:
         self.patient = entry.patient or entry.id
         self.columns: Mapping[str, str] = entry.columns
         self.flags: Mapping[str, str] = entry.flags
+        self.size = params.size
         self.window = (entry.window[0], entry.window[1])
 
     def __len__(self) -> int:
@@ -83,7 +84,7 @@ class Scan:
     def read(self, indices: Sequence[int] | np.ndarray | slice | None = None) -> np.ndarray:
         """Kept slices, all of them by default, as uint8 (n, size, size)."""
         chosen = self._checked(indices)
-        pixels = np.empty((len(chosen), self._params.size, self._params.size), np.uint8)
+        pixels = np.empty((len(chosen), self.size, self.size), np.uint8)
         for row, image in zip(pixels, self.iter_slices(chosen), strict=True):
             row[...] = image
         return pixels
@@ -93,17 +94,16 @@ class Scan:
     ) -> Iterator[np.ndarray]:
         """As `read`, but one read-only slice at a time, with no copy."""
         chosen = self._checked(indices)
-        shard = layout.pixel_shard(self.id, len(self), self._params.size)
         checksums = self._per_slice.checksums[chosen].tolist()
         with self.reporting_damage():
-            yield from shard.read(self._files, chosen.tolist(), checksums)
+            yield from self._shard.read(self._files, chosen.tolist(), checksums)
 
     def to_source(self, index: int, row: ArrayLike, column: ArrayLike) -> np.ndarray:
         """The source (slice, row, column) at the centre of stored pixels, as (..., 3)."""
         source_slice = self.window[0] + int(self._checked([index])[0])
         top, bottom, left, right = self._per_slice.boxes[source_slice].tolist()
-        rows = top + (np.asarray(row) + 0.5) * (bottom - top) / self._params.size - 0.5
-        columns = left + (np.asarray(column) + 0.5) * (right - left) / self._params.size - 0.5
+        rows = top + (np.asarray(row) + 0.5) * (bottom - top) / self.size - 0.5
+        columns = left + (np.asarray(column) + 0.5) * (right - left) / self.size - 0.5
         return np.stack(np.broadcast_arrays(source_slice, rows, columns), axis=-1)
 
     def to_patient(self, index: int, row: ArrayLike, column: ArrayLike) -> np.ndarray:
@@ -130,6 +130,10 @@ class Scan:
         except (FileNotFoundError, ShardError, layout.DocumentError) as error:
             cause = f"{error} is missing" if isinstance(error, FileNotFoundError) else error
             raise _damaged(self.id, cause, self.path) from None
+
+    @cached_property
+    def _shard(self) -> Shard:
+        return layout.pixel_shard(self.id, len(self), self.size)
 
     @cached_property
     def _per_slice(self) -> _PerSlice:

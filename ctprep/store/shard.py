@@ -6,6 +6,7 @@ That lets a scan stream to disk, and a slice be read with no library state that 
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import google_crc32c
@@ -45,6 +46,7 @@ class Shard:
     def _chunk_size(self) -> int:
         return self.shape[1] * self.shape[2] + CRC_BYTES
 
+    @cached_property
     def _index(self) -> bytes:
         index = np.full((self.shape[0], 2), self._chunk_size, "<u8")  # offset, length
         index[:, 0] *= np.arange(self.shape[0], dtype="<u8")
@@ -81,7 +83,7 @@ class Shard:
                 checksums.append(crc32c(data))
                 yield data
                 yield _trailer(checksums[-1])
-            yield self._index()
+            yield self._index
 
         files.write(self.name, parts())
         return checksums
@@ -90,7 +92,7 @@ class Shard:
         self, files: Files, indices: Sequence[int], checksums: Sequence[int]
     ) -> Iterator[np.ndarray]:
         """The slices at `indices`, read-only. `checksums` has one for each slice asked for."""
-        chunk, index = self._chunk_size, self._index()
+        chunk, index = self._chunk_size, self._index
         # One byte past the index, to notice a shard that has grown.
         ranges = [(self.shape[0] * chunk, len(index) + 1), *((i * chunk, chunk) for i in indices)]
         try:

@@ -1,0 +1,84 @@
+"""Scans cropped straight from their files, with no store: what prediction on raw scans reads."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ctprep.cropping import Measured, resize_box
+from ctprep.parallel import attempt, count_workers
+from ctprep.params import Params, ReadOptions
+from ctprep.pipeline import read_and_measure
+from ctprep.sources.discover import (
+    Sources,
+    discover,
+    nothing_found,
+    refuse_repeats,
+    resolve_sources,
+)
+from ctprep.sources.found import Failure, Found
+from ctprep.volume import Volume
+
+
+class RawScan:
+    """A cropped scan in memory. It gives the same pixels as the `Scan` that a store would."""
+
+    def __init__(self, found: Found, volume: Volume, measured: Measured, size: int) -> None:
+        self.id, self.label, self.size = found.id, found.label, size
+        self.boxes, self.areas, self.window = measured.boxes, measured.areas, measured.window
+        self._volume, self._measured = volume, measured
+
+    def __len__(self) -> int:
+        return self.window[1] - self.window[0]
+
+    @property
+    def kept_areas(self) -> np.ndarray:
+        return self.areas[slice(*self.window)]
+
+    def iter_slices(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
+        """Kept slices. Only those asked for are resized."""
+        for index in indices:
+            yield resize_box(self._volume, self._measured, range(*self.window)[index], self.size)
+
+    def source_slice(self, index: int) -> np.ndarray:
+        """The whole slice that kept slice `index` was cut from."""
+        return self._volume.stored(int(self._measured.indices[range(*self.window)[index]]))
+
+
+class RawScans:
+    """The scans in `source`, each read and cropped as iteration reaches it.
+
+    Those that cannot be read are listed in `failures`.
+    """
+
+    def __init__(
+        self,
+        source: Sources,
+        params: Params | None = None,
+        *,
+        hu_offset: int | None = None,
+        skip_bad_slices: bool = False,
+        jobs: int | None = None,
+    ) -> None:
+        self._params = params or Params()
+        self._options = ReadOptions(hu_offset, skip_bad_slices)
+        self._threads = count_workers(jobs)
+        found = discover(resolve_sources(source))
+        if not found.scans and not found.failures:
+            raise nothing_found(found)
+        refuse_repeats(found.scans)
+        self._found, self.failures, self.skipped = found.scans, found.failures, found.skipped
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __iter__(self) -> Iterator[RawScan]:
+        for found in self._found:
+            scan, error = attempt(self._crop, found, self._threads)
+            if error is None:
+                yield scan
+            else:
+                self.failures.append(Failure(found.id, error))
+
+    def _crop(self, found: Found, threads: int) -> RawScan:
+        volume, measured = read_and_measure(found, self._params, self._options, threads=threads)
+        return RawScan(found, volume, measured, self._params.size)

@@ -1,0 +1,1 @@
+"""What is wrong with a dataset: flags, duplicates, leaks and the report."""

@@ -1,0 +1,44 @@
+"""`ctprep-train COMMAND`: the same as `python -m train.COMMAND`, which a train.py can shadow."""
+
+from importlib import import_module
+
+import click
+
+from ctprep.cli.common import CONTEXT
+from train import exit_unless_installed
+
+COMMANDS = {
+    "e2d": "Train E2D, a classifier of single slices.",
+    "ctnet": "Train CTNet on stacks of slices.",
+    "baseline": "Train the CNN-RNN baseline on whole scans.",
+    "evaluate": "Score runs on held-out or external scans.",
+    "predict": "Give each scan a probability.",
+    "explain": "Draw Grad-CAM++ for a scan.",
+    "ablate": "Rebuild the papers' result tables.",
+}
+
+
+class LateGroup(click.Group):
+    """Imports torch only once a command is chosen."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        exit_unless_installed()
+        return import_module(f"train.{name}").main
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=LateGroup, context_settings=CONTEXT)
+def main() -> None:
+    """Train and apply classifiers on a ctprep store. For research, not diagnosis."""
+
+
+if __name__ == "__main__":
+    main()

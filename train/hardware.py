@@ -1,0 +1,67 @@
+"""The device, and the processes that torchrun may have started."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+from ctprep import CtprepError
+
+T = TypeVar("T")
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if name == "auto":
+        name = next(kind for kind, found in present.items() if found)
+    if not present.get(name):
+        raise CtprepError(f"PyTorch finds no {name} device here; use --device auto")
+    return torch.device(name)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from unmapping each freed tensor: faulting the pages back in slows a CPU step.
+
+    It holds for the whole process, so the commands call it and the Python functions do not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """cuDNN rounds to TF32 by default, which lets the batch move a probability."""
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        yield
+
+
+def is_first_process() -> bool:
+    return int(os.environ.get("RANK", 0)) == 0
+
+
+def on_first_process(function: Callable[[], T]) -> T:
+    """Run `function` once, and give every process its result or its error."""
+    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+        return function()
+    outcome: list = [None]
+    if is_first_process():
+        try:
+            outcome = [function()]
+        except CtprepError as error:
+            outcome = [error]
+    torch.distributed.broadcast_object_list(outcome)
+    if isinstance(outcome[0], CtprepError):
+        raise outcome[0]
+    return outcome[0]

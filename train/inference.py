@@ -1,0 +1,80 @@
+"""Probabilities from a model: the one path that validation and prediction both take."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import BatchNormAct2d
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from train.classifier import Classifier
+from train.loader import Loader
+
+# Pixels in one forward pass. A CPU is fastest while the activations stay in its cache.
+CPU_PIXELS, GPU_PIXELS = 2 * 384 * 384, 128 * 384 * 384
+
+
+@torch.no_grad()
+def probabilities(model: Classifier, slices: Tensor, lengths: list[int]) -> Tensor:
+    """(slices or scans, classes), for uint8 slices of one scan after another."""
+    images = model.arrange(slices)
+    if not model.fixed_shape:
+        return model(images, lengths).float().softmax(dim=1)
+    rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.size**2)
+    return torch.cat([model(part).float() for part in images.split(rows)]).softmax(dim=1)
+
+
+def score_scans(model: Classifier, loader: Loader, items: Sequence[int]) -> Iterator[np.ndarray]:
+    """For each of the loader's scans at `items`: (slices, classes), or one row for the scan."""
+    dataset = loader.dataset
+    pixels = (dataset.slices or 256) * dataset.size**2
+    length = max(1, GPU_PIXELS // pixels)
+    groups = [items[start : start + length] for start in range(0, len(items), length)]
+    for batch in loader.batches(groups):
+        rows = probabilities(model, batch.slices, batch.lengths).cpu().numpy()
+        yield from np.split(rows, len(batch.lengths))
+
+
+def with_batch_norm_folded(model: Classifier) -> Classifier:
+    """A copy for inference, with each batch norm merged into the convolution before it."""
+    folded = copy.deepcopy(model.eval())
+    outputs: list[tuple[nn.Conv2d, Tensor]] = []
+    pairs: dict[nn.BatchNorm2d, nn.Conv2d] = {}
+
+    def note(module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if isinstance(module, nn.Conv2d):
+            outputs[:] = [(module, output)]
+        elif outputs and outputs[0][1] is inputs[0] and module.affine:
+            pairs[module] = outputs[0][0]
+
+    kinds = (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)
+    hooks = [m.register_forward_hook(note) for m in folded.modules() if type(m) in kinds]
+    shape = (1, model.channels, model.size, model.size)
+    probe = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(model.mean.device)
+    with torch.no_grad():
+        expected = folded.feature_maps(255 * probe)
+        for hook in hooks:
+            hook.remove()
+        for parent in list(folded.modules()):
+            for name, norm in parent.named_children():
+                if norm in pairs:
+                    _fold(pairs[norm], norm)
+                    setattr(parent, name, getattr(norm, "act", nn.Identity()))
+        # Folding is wrong where a convolution's output is also used elsewhere.
+        error = (folded.feature_maps(255 * probe) - expected).abs().max()
+    return folded if error <= 1e-3 * expected.abs().max() else model
+
+
+def _fold(conv: Any, norm: Any) -> None:
+    conv.weight, conv.bias = fuse_conv_bn_weights(
+        conv.weight,
+        conv.bias,
+        norm.running_mean,
+        norm.running_var,
+        norm.eps,
+        norm.weight,
+        norm.bias,
+    )

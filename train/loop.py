@@ -1,0 +1,188 @@
+"""The training loop of all three models."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast, gather_object
+from tqdm import tqdm
+
+from ctprep import CtprepError, Scan
+from ctprep.cli.common import tell
+from ctprep.progress import progress_bar
+from train import checkpoints
+from train.checkpoints import BEST_AUC, BEST_F1, LAST, Checkpoint, checkpoint_path
+from train.classifier import Classifier
+from train.data import ScanDataset, SliceDataset
+from train.files import write_csv
+from train.hardware import exact_float32, on_first_process
+from train.inference import score_scans
+from train.loader import Loader
+from train.plots import plot_curves
+from train.run import Run
+from train.scores import Answers
+from train.settings import RANDOM
+from train.split import Part
+from train.step import STEPS_WORTH_COMPILING, Step
+
+History = list[dict[str, Any]]
+
+# Reading the loss waits for the GPU, so it is read only this often.
+STEPS_BETWEEN_CHECKS = 100
+SECONDS_BETWEEN_PLOTS = 30
+
+
+def train_part(
+    run: Run, part: Part, accelerator: Accelerator, *, compile: bool | None, progress: bool
+) -> History:
+    """Train to the last epoch, from the last checkpoint where there is one."""
+    settings, device = run.settings, accelerator.device
+    last_path = checkpoint_path(run.folder, LAST)
+    last = on_first_process(
+        lambda: checkpoints.load_checkpoint(last_path) if last_path.exists() else None
+    )
+    history: History = last.notes["history"] if last else []
+    if len(history) == settings.epochs:
+        return history
+
+    torch.manual_seed(settings.seed)
+    model = (replace(settings, weights=RANDOM) if last else settings).build(len(run.classes.names))
+    training = make_loader(run, part.train, device, per_slice=model.per_slice, training=True)
+    validation = make_loader(run, part.validation, device)
+    steps = len(epoch_batches(len(training.dataset), settings.batch, accelerator, [0]))
+    if compile is None:
+        long = steps * (settings.epochs - len(history)) >= STEPS_WORTH_COMPILING
+        compile = long and model.fixed_shape and device.type == "cuda"
+    step = Step(model, settings, training.dataset.labels, accelerator, compile=compile)
+    show = progress and accelerator.is_main_process
+    if last:
+        step.restore(last)
+        if show:
+            tell(f"Resuming {run.folder} after epoch {len(history)}.")
+
+    plotted = -math.inf
+    with progress_bar("train", steps * (settings.epochs - len(history)), "steps", show=show) as bar:
+        for epoch in range(len(history), settings.epochs):
+            started = time.perf_counter()
+            loss = train_epoch(step, training, run, epoch, bar)
+            answers = validate(model, validation, run, accelerator)
+            row = {"epoch": epoch + 1, "lr": settings.lr_at(epoch), "train_loss": loss}
+            row |= {"val_loss": answers.loss(), **answers.scores()}
+            history.append(row | {"seconds": round(time.perf_counter() - started, 2)})
+            on_first_process(lambda: save_epoch(run, step, history))
+            if accelerator.is_main_process and started - plotted > SECONDS_BETWEEN_PLOTS:
+                plot_curves(history, run.folder / "curves.png")
+                plotted = started
+            if show:
+                bar.clear()
+                tell(
+                    f"Epoch {epoch + 1}/{settings.epochs}: loss {loss:.4f}; validation loss "
+                    f"{row['val_loss']:.4f}, scan F1 {row['scan_f1']:.3f}, "
+                    f"AUC {row['scan_auc']:.3f}"
+                )
+    accelerator.free_memory()
+    return history
+
+
+def make_loader(
+    run: Run,
+    scans: list[Scan],
+    device: torch.device,
+    *,
+    per_slice: bool = False,
+    training: bool = False,
+) -> Loader:
+    settings = run.settings
+    dataset = (SliceDataset if per_slice else ScanDataset)(
+        scans,
+        slices=settings.slices,
+        sampler=settings.sampler,
+        size=settings.size,
+        classes=run.classes.names,
+        seed=settings.seed,
+        training=training,
+    )
+    return Loader(dataset, device)
+
+
+def epoch_batches(items: int, batch: int, accelerator: Accelerator, seed: list[int]) -> list:
+    """This process's batches. The last is filled up from the first, so that all have one shape."""
+    processes = accelerator.num_processes
+    batch = min(batch, max(2, math.ceil(items / processes)))
+    steps = math.ceil(items / (batch * processes))
+    order = np.resize(np.random.default_rng(seed).permutation(items), (steps, processes, batch))
+    return order[:, accelerator.process_index].tolist()
+
+
+def train_epoch(step: Step, loader: Loader, run: Run, epoch: int, bar: tqdm) -> float:
+    """Every draw follows from the seed and the epoch, so a resumed run repeats an unbroken one."""
+    settings, accelerator = run.settings, step.accelerator
+    seed = [settings.seed, epoch, accelerator.process_index + 1]
+    torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+    loader.dataset.set_epoch(epoch)
+    groups = epoch_batches(len(loader.dataset), settings.batch, accelerator, seed[:2])
+    step.model.train()
+    step.set_lr(settings.lr_at(epoch))
+    total = torch.zeros((), device=accelerator.device)
+    for done, batch in enumerate(loader.batches(groups, seed), 1):
+        total += step(batch)
+        bar.update()
+        if done % STEPS_BETWEEN_CHECKS == 0 or done == len(groups) or total.is_cpu:
+            loss = accelerator.reduce(total, "mean").item() / done
+            if not math.isfinite(loss):
+                raise Diverged(f"the loss is not finite in epoch {epoch + 1}")
+    return loss
+
+
+class Diverged(CtprepError):
+    exit_status = 1
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}; earlier checkpoints are kept. Lower --lr, or try --full-precision"
+
+
+def validate(model: Classifier, loader: Loader, run: Run, accelerator: Accelerator) -> Answers:
+    """Each scan is scored by one process, with the batch statistics that get saved."""
+    if accelerator.num_processes > 1:
+        broadcast(list(model.buffers()))
+    scans = loader.dataset.scans
+    mine = range(accelerator.process_index, len(scans), accelerator.num_processes)
+    rows = dict(
+        gather_object(list(zip(mine, score_scans(model.eval(), loader, mine), strict=True)))
+    )
+    answers = Answers.from_rows(
+        scans, run.classes, [rows[i] for i in sorted(rows)], model.per_slice
+    )
+    if not np.isfinite(answers.probabilities).all():
+        raise Diverged("the model's outputs are not finite")
+    return answers
+
+
+def best_epoch(history: History, score: str) -> dict[str, Any]:
+    """By the slices where the model scores them, as they are more; then by the lower loss."""
+    return max(history, key=lambda r: (r.get(f"slice_{score}", r[f"scan_{score}"]), -r["val_loss"]))
+
+
+def save_epoch(run: Run, step: Step, history: History) -> None:
+    last = step.checkpoint(history=history)
+    for name, score in ((BEST_AUC, "auc"), (BEST_F1, "f1")):
+        if best_epoch(history, score) is history[-1]:
+            best = Checkpoint(last.weights, {}, {"epoch": len(history)})
+            checkpoints.save_checkpoint(checkpoint_path(run.folder, name), best)
+    write_csv(run.folder / "history.csv", [history[0], *(row.values() for row in history)])
+    checkpoints.save_checkpoint(checkpoint_path(run.folder, LAST), last)  # the epoch's commit point
+
+
+def final_answers(run: Run, part: Part, accelerator: Accelerator) -> tuple[Answers, int]:
+    """The best checkpoint's answers in full precision, as `predict` gives them, and its epoch."""
+    best = on_first_process(
+        lambda: checkpoints.load_checkpoint(checkpoint_path(run.folder, BEST_AUC))
+    )
+    model = run.model_with(best.weights, accelerator.device)
+    with exact_float32():
+        loader = make_loader(run, part.validation, accelerator.device)
+        return validate(model, loader, run, accelerator), best.notes["epoch"]

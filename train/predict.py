@@ -1,0 +1,160 @@
+"""A probability for each scan, from a store or from raw files."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import click
+import numpy as np
+
+import ctprep
+from ctprep import CtprepError
+from ctprep.cli import common
+from ctprep.progress import progress_bar
+from ctprep.sources.discover import Sources
+from ctprep.sources.found import Failure, Skipped
+from ctprep.summary import counted, skipped_lines
+from ctprep.vocabulary import split_named
+from train import command
+from train.classes import Classes
+from train.ensemble import Ensemble, Runs, require_same_cropping
+from train.files import write_csv
+from train.hardware import keep_freed_memory
+from train.metrics import THRESHOLD
+from train.outputs import output_folder, prediction_rows, write_predictions
+
+CHALLENGE_FILES = ("non-covid.csv", "covid.csv")  # in the order of the classes
+FAILURES = "failures.csv"
+
+
+@dataclass(frozen=True)
+class Predictions:
+    rows: list[dict[str, Any]]  # scan, probability, label
+    failures: list[Failure]
+    skipped: dict[str, Skipped]
+
+
+def predict(
+    runs: Runs | Ensemble,
+    *,
+    store: str | os.PathLike[str] | None = None,
+    source: Sources | None = None,
+    split: str | None = None,
+    threshold: float = THRESHOLD,
+    device: str = "auto",
+    progress: bool = False,
+    **reading: Any,
+) -> Predictions:
+    """Predict the scans of `store` (or of its `split`), or the raw scans in `source`.
+
+    Pass an `Ensemble` to load the models once for many calls. `reading` takes the keywords of
+    `ctprep.RawScans`.
+    """
+    if (store is None) == (source is None) or (source is not None and split is not None):
+        raise CtprepError("give either --store, with or without --split, or --source")
+    ensemble = runs if isinstance(runs, Ensemble) else Ensemble(runs, device=device)
+    totals: dict[str, np.ndarray] = {}
+    failures: dict[str, str] = {}
+    skipped = {}
+    for params in dict.fromkeys(run.params for run in ensemble.runs):
+        scans: Any
+        if source is not None:
+            scans = ctprep.RawScans(source, params, **reading)
+        else:
+            scans = scans_of(ensemble, ctprep.open(store or ""), split)
+        with progress_bar("predict", len(scans), "scans", show=progress) as bar:
+            for scan_id, rows in ensemble.answer(scans, params):
+                if isinstance(rows, CtprepError):
+                    failures[scan_id] = str(rows)
+                else:
+                    totals[scan_id] = totals.get(scan_id, 0) + rows.mean(axis=0)
+                bar.update()
+        if source is not None:
+            failures |= dict(scans.failures)
+            skipped = scans.skipped
+    ids = [scan_id for scan_id in totals if scan_id not in failures]
+    rows_out = prediction_rows(ids, np.array([totals[i] for i in ids]), ensemble.classes, threshold)
+    return Predictions(rows_out, [Failure(*item) for item in failures.items()], skipped)
+
+
+def scans_of(ensemble: Ensemble, store: ctprep.Store, split: str | None) -> list[ctprep.Scan]:
+    for run in ensemble.runs:
+        require_same_cropping(run, store)
+    wanted = split and (split_named(split) or split)
+    scans = [scan for scan in store if wanted in (None, "all", scan.split)]
+    if not scans:
+        present = sorted({scan.split for scan in store if scan.split})
+        raise CtprepError(
+            f"{store.path} has no scans in the split {split!r}; use --split "
+            f"{' or '.join([*present, 'all'])}"
+        )
+    return scans
+
+
+def write_challenge(folder: Path, rows: list[dict[str, Any]], classes: Classes) -> None:
+    """One scan name a line, without its folders."""
+    names = [PurePosixPath(row["scan"]).name for row in rows]
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise CtprepError(
+            f"the challenge's files list bare names, and several scans are called {repeated[0]}; "
+            "predict one folder, or pass --split test"
+        )
+    for file, label in zip(CHALLENGE_FILES, classes.names, strict=True):
+        chosen = [[name] for name, row in zip(names, rows, strict=True) if row["label"] == label]
+        write_csv(folder / file, chosen)
+
+
+@click.command("predict", cls=common.Command)
+@command.runs_argument
+@click.option("--store", metavar="STORE", show_default="data.zarr", help="Cropped scans.")
+@click.option(
+    "--source", "sources", metavar="PATH", multiple=True, help="Raw scans, in any format."
+)
+@click.option("--split", metavar="NAME", help="Only this split of the store.")
+@click.option("--out", metavar="DIR", default="predictions")
+@click.option("--challenge", is_flag=True, help="Also write covid.csv and non-covid.csv.")
+@command.threshold_option
+@command.checkpoint_option
+@common.hu_offset_option
+@common.skip_bad_slices_option
+@command.device_option
+def main(
+    runs: Sequence[str],
+    store: str | None,
+    sources: Sequence[str],
+    out: str,
+    challenge: bool,
+    checkpoints: Sequence[str],
+    device: str,
+    **options: Any,
+) -> None:
+    """Give each scan a probability: the mean over the RUNs."""
+    keep_freed_memory()
+    ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
+    if challenge and len(ensemble.classes.names) != 2:
+        raise CtprepError("--challenge needs a model of two classes")
+    folder = output_folder(out)
+    store = store or (None if sources else "data.zarr")
+    result = predict(ensemble, store=store, source=sources or None, progress=True, **options)
+    for stale in (*CHALLENGE_FILES, FAILURES):
+        (folder / stale).unlink(missing_ok=True)
+    write_predictions(folder, result.rows)
+    if result.failures:
+        write_csv(folder / FAILURES, [Failure._fields, *result.failures])
+    for line in [
+        *(f"Failed: {s}: {cause}" for s, cause in result.failures),
+        *skipped_lines(result.skipped),
+    ]:
+        common.tell(line)
+    if challenge:
+        write_challenge(folder, result.rows, ensemble.classes)
+    common.tell(f"Wrote {counted(len(result.rows), 'prediction')} to {folder / 'predictions.csv'}.")
+    if result.failures:
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""A run folder: what it records, and opening one."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import ctprep
+from ctprep import CtprepError, Params
+from train.checkpoints import checkpoint_path, load_checkpoint
+from train.classes import Classes
+from train.classifier import Classifier
+from train.settings import RANDOM, Settings
+from train.split import Split
+
+FORMAT = 1
+SETTINGS, SPLIT, METRICS = "settings.json", "split.json", "metrics.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Settings
+    params: Params  # how its store was cropped
+    classes: Classes
+    store: str
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "Run":
+        folder = Path(folder)
+        record = _read_json(folder / SETTINGS)
+        try:
+            if record["format"] > FORMAT:
+                raise CtprepError(
+                    f"{folder} has format version {record['format']}, and ctprep "
+                    f"{ctprep.__version__} reads up to {FORMAT}; upgrade ctprep"
+                )
+            classes = Classes(tuple(record["classes"]), record["positive"])
+            settings, params = Settings(**record["settings"]), Params(**record["preprocessing"])
+            return cls(folder, settings, params, classes, record["store"])
+        except (KeyError, TypeError):
+            raise CtprepError(
+                f"{folder} is not a run folder: its {SETTINGS} is another's"
+            ) from None
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": ctprep.__version__,
+            "settings": asdict(self.settings),
+            "preprocessing": self.params.to_dict(),
+            "classes": self.classes.names,
+            "positive": self.classes.positive,
+            "store": self.store,
+        }
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / METRICS).exists()
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return dict(_read_json(self.folder / METRICS))
+
+    @cached_property
+    def seen(self) -> list[dict[str, Any]]:
+        """The scans that trained or validated it, as `split_record` lists them."""
+        return list(_read_json(self.folder / SPLIT))
+
+    def members(self) -> list["Run"]:
+        """Its folds, each a run of its own; without folds, itself."""
+        single = replace(self.settings, folds=None)
+        folds = range(self.settings.folds or 0)
+        return [
+            replace(self, folder=self.folder / f"fold-{i}", settings=single) for i in folds
+        ] or [self]
+
+    def load_model(self, checkpoint: str, device: torch.device) -> Classifier:
+        path = checkpoint_path(self.folder, checkpoint)
+        return self.model_with(load_checkpoint(path).weights, device)
+
+    def model_with(self, weights: dict[str, torch.Tensor], device: torch.device) -> Classifier:
+        with torch.random.fork_rng(devices=[]):
+            model = replace(self.settings, weights=RANDOM).build(len(self.classes.names))
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise CtprepError(
+                f"{self.folder}: the weights do not fit: {str(error)[:300]}"
+            ) from None
+        return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def split_record(split: Split, folds: range) -> list[dict[str, Any]]:
+    """What split.json holds for a run made of these parts."""
+    rows: dict[str, dict[str, Any]] = {}
+    for fold in folds:
+        for role in ("train", "validation"):
+            for scan in getattr(split.parts[fold], role):
+                rows[scan.id] = rows.get(scan.id, {}) | {
+                    "scan": scan.id,
+                    "label": scan.label,
+                    "role": role if len(folds) == 1 else "train",
+                    "patient": scan.entry.patient,
+                    "content": scan.entry.content,
+                    **({"fold": fold} if role == "validation" and len(folds) > 1 else {}),
+                }
+    return list(rows.values())
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise CtprepError(f"{path.parent} is not a finished run: it has no {path.name}") from None
+    except ValueError as error:
+        raise CtprepError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,123 @@
+"""One training step, as fast as the device allows. Nothing in it waits for the device."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import AutocastKwargs
+from torch import Tensor
+from torch.nn import functional
+
+from train.augment import augment
+from train.checkpoints import Checkpoint
+from train.classifier import Classifier
+from train.hardware import pick_device
+from train.loader import Batch
+from train.settings import Settings
+
+SGD_MOMENTUM = 0.9
+# Compiling takes a minute or two, and saves some milliseconds a step.
+STEPS_WORTH_COMPILING = 15_000
+
+
+def make_accelerator(device: str = "auto", *, full_precision: bool = False) -> Accelerator:
+    kind = pick_device(device).type
+    precision = "no"
+    if kind == "cuda" and not full_precision:
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return Accelerator(
+        cpu=kind == "cpu",
+        mixed_precision=precision,
+        kwargs_handlers=[AutocastKwargs(cache_enabled=False)],  # CUDA graphs cannot hold its cache
+    )
+
+
+class Step:
+    def __init__(
+        self,
+        model: Classifier,
+        settings: Settings,
+        labels: np.ndarray,
+        accelerator: Accelerator,
+        *,
+        compile: bool,
+    ) -> None:
+        self.model, self.accelerator, self._augment = model, accelerator, settings.augment
+        device = accelerator.device
+        cuda = device.type == "cuda"
+        # Backward passes through channels-last tensors fail on MPS.
+        layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+        model.to(device).to(memory_format=layout)
+        torch.backends.cudnn.benchmark = model.fixed_shape
+        counts = np.bincount(labels)
+        self._class_weights = torch.tensor(counts.mean() / counts, dtype=torch.float32).to(device)
+
+        options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+        options["fused"] = device.type != "mps"
+        optimizer = (
+            torch.optim.SGD(model.parameters(), momentum=SGD_MOMENTUM, **options)
+            if settings.optimizer == "sgd"
+            else torch.optim.Adam(model.parameters(), **options)
+        )
+        self._forward, self.optimizer = accelerator.prepare(model, optimizer)
+        self._capture = (
+            cuda and model.fixed_shape and not compile and accelerator.num_processes == 1
+        )
+        if compile:
+            graphs = cuda and model.fixed_shape
+            self._forward = torch.compile(self._forward, mode="reduce-overhead" if graphs else None)
+
+    def checkpoint(self, **notes: Any) -> Checkpoint:
+        scaler = self.accelerator.scaler
+        notes["scaler"] = scaler and scaler.state_dict()
+        return Checkpoint(self.model.state_dict(), self.optimizer.state_dict()["state"], notes)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.model.load_state_dict(checkpoint.weights)
+        # Fused optimizers need each state in the memory layout of its parameter.
+        parameters = list(self.model.parameters())
+        state = {
+            index: {
+                name: torch.empty_like(parameters[index]).copy_(value) if value.ndim else value
+                for name, value in saved.items()
+            }
+            for index, saved in checkpoint.optimizer.items()
+        }
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        if self.accelerator.scaler and checkpoint.notes["scaler"]:
+            self.accelerator.scaler.load_state_dict(checkpoint.notes["scaler"])
+
+    def set_lr(self, lr: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """Update the weights, and return the loss."""
+        model = self.model
+        images, drawn = model.arrange(batch.slices), batch.augmentations
+        if not model.fixed_shape:  # a row is a slice here, and a scan's slices share one draw
+            drawn = torch.cat([d.expand(n, -1) for d, n in zip(drawn, batch.lengths, strict=True)])
+        images = augment(images, drawn) if self._augment else images.float()
+        if self._capture:
+            self._capture_graphs(images)
+        logits = (
+            self._forward(images) if model.fixed_shape else self._forward(images, batch.lengths)
+        )
+        losses = functional.cross_entropy(logits, batch.labels, reduction="none")
+        loss = (losses * self._class_weights[batch.labels]).mean()
+        self.accelerator.backward(loss)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def _capture_graphs(self, images: Tensor) -> None:
+        """CUDA graphs without compiling: most of the gain, for a few seconds' wait."""
+        before = copy.deepcopy(self.model.state_dict())
+        wrapper = torch.nn.Sequential(self.model)  # it is patched, and validation must not be
+        self._forward = torch.cuda.make_graphed_callables(
+            wrapper, (images.clone(),), allow_unused_input=True
+        )
+        self.model.load_state_dict(before)  # the warm-up has moved the batch statistics
+        self._capture = False
