@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --quiet --editable ".[train,dev]"
+	"$(BIN)/pip" install --quiet --editable ".[train,cluster,s3,dev]"
 	touch $@
 
 demo: install

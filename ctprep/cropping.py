@@ -55,7 +55,7 @@ def crop_volume(volume: np.ndarray, **params: Any) -> Crop:
 
     Takes the keywords of `Params`. The array must be in the standard window, HU −1150..350.
     """
-    settings = Params(**params)
+    settings = Params.of(**params)
     volume = np.asarray(volume)
     if volume.dtype != np.uint8 or volume.ndim != 3 or volume.size == 0:
         raise CtprepError(
@@ -87,16 +87,22 @@ def measure(
     """Load every slice of `volume`, and find its boxes, areas and window."""
     skipped: dict[int, str] = {}
 
+    def skip(index: int, cause: str) -> None:
+        if not skip_bad_slices:
+            remedy = "replace the file, or pass --skip-bad-slices to store the rest"
+            raise ScanError(f"{cause}; {remedy}") from None
+        skipped[index] = cause
+
+    for number, cause in enumerate(volume.unreadable, len(volume.files)):
+        skip(number, cause)
+
     def measure_block(block: Sequence[int]) -> list[_Part]:
         loaded = {}
         for index in block:
             try:
                 loaded[index] = volume.load(index)
             except BadSliceError as error:
-                if not skip_bad_slices:
-                    remedy = "replace the file, or pass --skip-bad-slices to store the rest"
-                    raise ScanError(f"{error}; {remedy}") from None
-                skipped[index] = str(error)
+                skip(index, str(error))
         parts = []
         for shape, run in groupby(loaded, key=lambda index: loaded[index].shape):
             indices = list(run)

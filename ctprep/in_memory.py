@@ -1,20 +1,14 @@
 """Scans cropped straight from their files, with no store: what prediction on raw scans reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ctprep.cropping import Measured, resize_box
-from ctprep.parallel import attempt, count_workers
+from ctprep.parallel import Workers, attempt
 from ctprep.params import Params, ReadOptions
 from ctprep.pipeline import read_and_measure
-from ctprep.sources.discover import (
-    Sources,
-    discover,
-    nothing_found,
-    refuse_repeats,
-    resolve_sources,
-)
+from ctprep.sources.discover import Sources, discover, nothing_found
 from ctprep.sources.found import Failure, Found
 from ctprep.volume import Volume
 
@@ -61,12 +55,17 @@ class RawScans:
     ) -> None:
         self._params = params or Params()
         self._options = ReadOptions(hu_offset, skip_bad_slices)
-        self._threads = count_workers(jobs)
-        found = discover(resolve_sources(source))
-        if not found.scans and not found.failures:
+        workers = Workers(jobs)
+        self._threads = workers.count
+        found, _ = discover(source, workers=workers)
+        if not found.scans:
             raise nothing_found(found)
-        refuse_repeats(found.scans)
-        self._found, self.failures, self.skipped = found.scans, found.failures, found.skipped
+        self._found, self.skipped = found.scans, found.skipped
+        self.failures: list[Failure] = []
+
+    def keep(self, wanted: Callable[[Found], bool]) -> None:
+        """Read only some of the scans."""
+        self._found = [found for found in self._found if wanted(found)]
 
     def __len__(self) -> int:
         return len(self._found)

@@ -5,17 +5,23 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from ctprep.errors import CtprepError
+from ctprep.anonymous import IdMap, with_patients_hidden
 from ctprep.natural import natural_key
-from ctprep.parallel import count_workers, run_all
+from ctprep.parallel import Workers
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
-from ctprep.plan import Plan, make_plan
+from ctprep.plan import UNREADABLE, Plan, make_plan, refuse_clashes
 from ctprep.progress import progress_bar
-from ctprep.sources.discover import Sources, discover, nothing_found, resolve_sources
+from ctprep.sources.discover import Sources, discover, nothing_found
 from ctprep.sources.found import Discovery, Failure
+from ctprep.sources.labels import with_columns
+from ctprep.sources.privacy import slow_digest
+from ctprep.sources.probe import HeaderCache
+from ctprep.sources.selection import Selection
+from ctprep.store import layout
 from ctprep.store.files import Location, files_at
-from ctprep.store.writer import Writer, existing_settings
-from ctprep.summary import Summary
+from ctprep.store.records import Root
+from ctprep.store.writer import Writer, existing_root
+from ctprep.summary import Summary, counted
 
 
 def crop(
@@ -24,15 +30,21 @@ def crop(
     *,
     k: int = Params.k,
     t: int = Params.t,
-    alpha: float = Params.alpha,
+    alpha: float | None = None,
     size: int = Params.size,
     method: str = Params.method,
     spatial: bool = True,
     hu_window: tuple[float, float] = STANDARD_WINDOW,
     hu_offset: int | None = None,
     skip_bad_slices: bool = False,
+    labels: Location | None = None,
+    exclude: Location | None = None,
+    series: str = "all",
+    anonymous_ids: bool = False,
+    id_map: Location | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
     progress: bool = False,
 ) -> Summary:
     """Crop the new and changed scans of `source` into `store`, as `ctprep crop` does.
@@ -41,42 +53,105 @@ def crop(
     `CtprepError`, with the store unchanged.
     """
     started = time.perf_counter()
-    params = Params(k, t, alpha, size, method, spatial, hu_window)
+    params = Params.of(
+        k=k, t=t, alpha=alpha, size=size, method=method, spatial=spatial, hu_window=hu_window
+    )
+    root = Root(params, anonymous=anonymous_ids or id_map is not None)
     options = ReadOptions(hu_offset, skip_bad_slices)
-    workers = count_workers(jobs)
-    sources = resolve_sources(source)
+    selection = Selection(labels, exclude, series)
     files = files_at(store)
-    for folder in sources:
-        if (os.path.realpath(folder) + os.sep).startswith(files.root + os.sep):
-            raise CtprepError(f"the source {folder} lies in the store; choose another --store")
-    is_new = existing_settings(files, params, overwrite=overwrite) is None
+    is_new = existing_root(files, root, overwrite=overwrite) is None
 
-    found = discover(sources, avoid=files.root, progress=progress)
-    if not found.scans and not found.failures and (is_new or overwrite):
-        raise nothing_found(found)
-    summary = Summary(os.fspath(store), failures=found.failures, skipped=found.skipped)
-    with Writer.locked(files, params, overwrite=overwrite) as writer:
-        if not found.scans and not found.failures and not _holds_any(writer, found):
+    with Workers(jobs, scheduler) as workers:
+        found, caches = discover(
+            source,
+            store=files.root,
+            read_cache=lambda source: layout.read_cache(files, slow_digest(source)),
+            workers=workers,
+            progress=progress,
+        )
+        if not found.scans and (is_new or overwrite):
             raise nothing_found(found)
-        plan = make_plan(found, writer.entries, writer.incomplete(), options)
-        writer.begin({scan.id for scan in plan.crop} | {entry.id for entry in plan.amend}, {})
-        list(files.map(writer.amend, plan.amend))
-        _crop_all(plan, writer, options, summary, workers, progress)
-        writer.finish()
-    summary.unchanged, summary.relabelled = plan.unchanged, plan.relabelled
-    summary.gone = sorted(plan.gone, key=natural_key)
+        summary = Summary(os.fspath(store), skipped=found.skipped)
+        with Writer.locked(files, root, overwrite=overwrite) as writer:
+            ids = (
+                IdMap(os.fspath(id_map or files.beside(".ids.csv")), files.root)
+                if root.anonymous
+                else None
+            )
+            plan = _begin(found, caches, selection, writer, ids, options, summary)
+            _crop_all(plan, writer, options, summary, workers, progress)
+            writer.finish()
+    in_use = [entry for entry in writer.entries.values() if entry.retired is None]
     summary.failures.sort(key=lambda failure: natural_key(failure.scan))
-    summary.labels = Counter(e.label for e in writer.entries.values() if e.retired is None)
+    summary.labels = Counter(entry.label for entry in in_use)
+    summary.flagged = sum(bool(entry.flags) for entry in in_use)
     summary.seconds = time.perf_counter() - started
     return summary
 
 
-def _holds_any(writer: Writer, found: Discovery) -> bool:
-    return any(entry.source in found.sources for entry in writer.entries.values())
+def _begin(
+    found: Discovery,
+    caches: dict[str, HeaderCache],
+    selection: Selection,
+    writer: Writer,
+    ids: IdMap | None,
+    options: ReadOptions,
+    summary: Summary,
+) -> Plan:
+    """Decide what to do, and do all of it that needs no pixels."""
+    known = ids.revealed(writer.entries.values()) if ids else dict(writer.entries)
+    stored = dict(zip(known, writer.entries.values(), strict=True))
+    if not found.scans and not any(entry.source in found.sources for entry in known.values()):
+        raise nothing_found(found)
+    refuse_clashes(found.scans, found.sources, known)
+    if ids:
+        found.scans = ids.with_aliases(found.scans)
+    if selection.labels is None:
+        # Forgetting --labels must not wipe the labels.
+        earlier = {
+            s.id: stored[s.id].columns for s in found.scans if s.id in stored and not s.columns
+        }
+        found.scans = [
+            with_columns(s, earlier[s.id]) if earlier.get(s.id) else s for s in found.scans
+        ]
+        if kept := sum(map(bool, earlier.values())):
+            summary.notes.append(f"The labels of an earlier table stay on {counted(kept, 'scan')}.")
+    selected = selection.apply(found, caches, writer.excluded)
+    if ids:
+        selected.scans = with_patients_hidden(selected.scans)
+    plan = make_plan(selected, found.sources, stored, known, writer.incomplete(), options)
+
+    stored_ids = {scan.id: scan.stored_id for scan in found.scans}
+    present = set(stored_ids.values())
+    excluded = {name: reason for name, reason in writer.excluded.items() if name not in present}
+    excluded |= {stored_ids[name]: reason for name, reason in selected.excluded.items()}
+    if ids:
+        ids.save()
+        summary.notes.append(f"The anonymous ids are explained in {ids.path}; keep it private.")
+    writer.begin(
+        {scan.stored_id for scan in plan.crop} | {entry.id for entry in plan.amend}, excluded
+    )
+    for source, cache in caches.items():
+        if cache.changed or writer.afresh:
+            layout.write_cache(writer.files, slow_digest(source), cache.to_bytes())
+    list(writer.files.map(writer.amend, plan.amend))
+
+    summary.failures += [Failure(scan.id, scan.problem) for scan in selected.scans if scan.problem]
+    summary.unchanged, summary.relabelled = plan.unchanged, plan.relabelled
+    summary.gone = sorted(plan.gone, key=natural_key)
+    summary.excluded, summary.passed_over = selected.excluded, selected.passed_over
+    summary.notes += selected.notes
+    return plan
 
 
 def _crop_all(
-    plan: Plan, writer: Writer, options: ReadOptions, summary: Summary, jobs: int, progress: bool
+    plan: Plan,
+    writer: Writer,
+    options: ReadOptions,
+    summary: Summary,
+    workers: Workers,
+    progress: bool,
 ) -> None:
     if not plan.crop:
         return
@@ -85,18 +160,18 @@ def _crop_all(
     work = StoreScan(writer.files, writer.params, options)
     weights = [scan.slices for scan in plan.crop]
     with progress_bar("crop", sum(weights), "slices", show=progress) as bar:
-        for position, entry, error in run_all(work, plan.crop, weights, jobs=jobs):
+        for position, entry, error in workers.run(work, plan.crop, weights):
             scan = plan.crop[position]
             bar.update(scan.slices)
             if error is not None:
                 summary.failures.append(Failure(scan.id, error))
-                writer.forget_if_removed(scan.id)
-                if older := writer.entries.get(scan.id):
-                    writer.amend(replace(older, retired="its source changed and cannot be read"))
+                writer.forget_if_removed(scan.stored_id)
+                if older := writer.entries.get(scan.stored_id):
+                    writer.amend(replace(older, retired=UNREADABLE))
                 continue
             writer.committed(entry)
             summary.cropped += 1
             summary.slices += entry.slices
             summary.kept += entry.kept
             if "skipped-slices" in entry.flags:
-                summary.skipped_slices.append(entry.id)
+                summary.skipped_slices.append(scan.id)

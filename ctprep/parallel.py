@@ -7,14 +7,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from ctprep.errors import CtprepError, ScanError, StoreError
+from ctprep.extras import require
+
+if TYPE_CHECKING:
+    from ctprep.cluster import Cluster
 
 T = TypeVar("T")
+Work = Callable[[T, int], Any]  # takes an item, and the number of threads that it may use
 
 # Short scans travel in batches of about this many slices, to hide the cost of a task.
-BATCH_WEIGHT = 64
+BATCH_WEIGHT = 128
+DIED = "its worker died twice, out of memory or on a damaged file; leave it out"
 
 
 class Outcome(NamedTuple):
@@ -23,41 +31,113 @@ class Outcome(NamedTuple):
     error: str | None
 
 
-def count_workers(jobs: int | None) -> int:
-    """`jobs`, or every core that this process may use."""
-    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
-        raise CtprepError(f"jobs must be a whole number, at least 1: {jobs!r}")
-    if jobs is not None:
-        return jobs
-    from joblib import cpu_count
+class Workers:
+    """`jobs` cores of this machine, all by default, or the Dask cluster at `scheduler`."""
 
-    return int(cpu_count())
+    def __init__(self, jobs: int | None = None, scheduler: str | None = None) -> None:
+        if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+            raise CtprepError(f"jobs must be a whole number, at least 1: {jobs!r}")
+        self._jobs, self._scheduler = jobs, scheduler
+        self._cluster: Cluster | None = None
+
+    def __enter__(self) -> Self:
+        if self._scheduler is not None:
+            require("cluster", "distributed")
+            from ctprep.cluster import Cluster
+
+            self._cluster = Cluster(self._scheduler)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._cluster is not None:
+            self._cluster.close()
+
+    @cached_property
+    def count(self) -> int:
+        if self._jobs is not None:
+            return self._jobs
+        from joblib import cpu_count  # it heeds affinity and cgroup limits
+
+        return int(cpu_count())
+
+    def run(self, work: Work[T], items: Sequence[T], weights: Sequence[int]) -> Iterator[Outcome]:
+        """Call `work` on each item, and yield the outcomes in any order."""
+        # Longest first, so that no core waits at the end.
+        order = sorted(range(len(items)), key=lambda position: -weights[position])
+        if self._cluster is not None:
+            share = sum(weights) / max(1, self._cluster.threads())
+            yield from self._run_batches(work, items, _batches(order, weights, share), 1)
+        elif len(items) <= 1 or self.count == 1:
+            for position, item in enumerate(items):
+                yield Outcome(position, *attempt(work, item, self.count))
+        else:
+            # Items longer than one core's share of the whole would keep the other cores waiting
+            # all the same, so they run first, on several threads each.
+            share = sum(weights) / self.count
+            long = sum(weight > share for weight in weights)
+            if long > self.count // 2:
+                long = 0  # they could have only one thread each
+            for stage in (order[:long], order[long:]):
+                if batches := _batches(stage, weights, share):
+                    threads = max(1, self.count // len(batches))
+                    yield from self._run_batches(work, items, batches, threads)
+
+    def _parallel(self) -> Any:
+        from joblib import Parallel
+
+        options = {"return_as": "generator_unordered", "batch_size": 1}
+        if self._cluster is not None:
+            return self._cluster.parallel(**options)
+        start = {"initializer": _prepare_worker, "initargs": (os.getpid(),)}
+        return Parallel(self.count, backend="loky", max_nbytes=None, **start, **options)
+
+    def _run_batches(
+        self,
+        work: Work[T],
+        items: Sequence[T],
+        batches: list[list[int]],
+        threads: int,
+        *,
+        retrying: bool = False,
+    ) -> Iterator[Outcome]:
+        from joblib import delayed
+
+        waiting = iter(batches)
+        started: dict[int, None] = {}
+
+        def tasks() -> Iterator[Any]:
+            for batch in waiting:
+                started.update(dict.fromkeys(batch))
+                yield delayed(_run_batch)(Parcel(work, [(i, items[i]) for i in batch], threads))
+
+        broken = True
+        while broken:
+            results, broken = None, False
+            try:
+                results = self._parallel()(tasks())
+                for outcomes in results:
+                    for outcome in outcomes:
+                        del started[outcome.position]
+                        yield outcome
+            except BrokenExecutor:
+                broken = True
+            finally:
+                if results is not None:
+                    with warnings.catch_warnings(action="ignore"):  # about the tasks it drops
+                        results.close()
+            suspects = list(started)
+            started.clear()
+            # Any of these may have killed a worker. Alone, only the guilty one does so again.
+            for position in suspects:
+                if retrying:
+                    yield Outcome(position, None, DIED)
+                else:
+                    yield from self._run_batches(work, items, [[position]], threads, retrying=True)
 
 
-def run_all(
-    work: Callable[[T, int], Any], items: Sequence[T], weights: Sequence[int], *, jobs: int
-) -> Iterator[Outcome]:
-    """Call `work(item, threads)` for each item, on at most `jobs` cores, in any order."""
-    if jobs == 1 or len(items) <= 1:
-        for position, item in enumerate(items):
-            yield from _run_batch(work, [(position, item)], jobs)
-        return
-    # Longest first, so that no core waits at the end. An item longer than one core's share of
-    # the whole would still keep the rest waiting, so those run first, on several threads each.
-    order = sorted(range(len(items)), key=lambda position: -weights[position])
-    share = sum(weights) / jobs
-    long = sum(weight > share for weight in weights)
-    if long > jobs // 2:
-        long = 0  # they could have only one thread each
-    for stage in (order[:long], order[long:]):
-        batches = _batches(stage, weights, min(BATCH_WEIGHT, share / 8))
-        if batches:
-            yield from _run_on_workers(work, items, batches, jobs)
-
-
-def _batches(positions: list[int], weights: Sequence[int], enough: float) -> list[list[int]]:
+def _batches(positions: list[int], weights: Sequence[int], share: float) -> list[list[int]]:
     batches: list[list[int]] = []
-    weight = enough
+    weight = enough = min(BATCH_WEIGHT, share / 8)
     for position in positions:
         if weight >= enough:
             batches.append([])
@@ -67,65 +147,20 @@ def _batches(positions: list[int], weights: Sequence[int], enough: float) -> lis
     return batches
 
 
-def _run_on_workers(
-    work: Callable[[T, int], Any],
-    items: Sequence[T],
-    batches: list[list[int]],
-    jobs: int,
-    *,
-    retrying: bool = False,
-) -> Iterator[Outcome]:
-    from joblib import Parallel, delayed
+@dataclass(frozen=True)
+class Parcel:
+    """One opaque argument, which Dask does not search for tasks."""
 
-    threads = max(1, jobs // len(batches))
-    waiting = iter(batches)
-    started: dict[int, None] = {}
-
-    def tasks() -> Iterator[Any]:
-        for batch in waiting:
-            started.update(dict.fromkeys(batch))
-            yield delayed(_run_batch)(work, [(i, items[i]) for i in batch], threads)
-
-    while True:
-        results = None
-        try:
-            results = Parallel(
-                jobs,
-                backend="loky",
-                return_as="generator_unordered",
-                batch_size=1,
-                max_nbytes=None,
-                initializer=_prepare_worker,
-                initargs=(os.getpid(),),
-            )(tasks())
-            for outcomes in results:
-                for outcome in outcomes:
-                    del started[outcome.position]
-                    yield outcome
-            return
-        except BrokenExecutor:
-            suspects = list(started)
-            started.clear()
-        finally:
-            if results is not None:
-                with warnings.catch_warnings(action="ignore"):  # joblib counts the tasks it drops
-                    results.close()
-        if retrying:
-            cause = "its worker died twice, out of memory or on a damaged file; leave it out"
-            yield Outcome(batches[0][0], None, cause)
-            return
-        # Any of these may have killed the worker. Alone, only the guilty one does so again.
-        for position in suspects:
-            yield from _run_on_workers(work, items, [[position]], jobs, retrying=True)
+    work: Work[Any]
+    items: list[tuple[int, Any]]
+    threads: int
 
 
-def _run_batch(
-    work: Callable[[T, int], Any], batch: list[tuple[int, T]], threads: int
-) -> list[Outcome]:
-    return [Outcome(position, *attempt(work, item, threads)) for position, item in batch]
+def _run_batch(parcel: Parcel) -> list[Outcome]:
+    return [Outcome(i, *attempt(parcel.work, item, parcel.threads)) for i, item in parcel.items]
 
 
-def attempt(work: Callable[[T, int], Any], item: T, threads: int) -> tuple[Any, str | None]:
+def attempt(work: Work[T], item: T, threads: int) -> tuple[Any, str | None]:
     """The result, or why this item failed."""
     try:
         return work(item, threads), None

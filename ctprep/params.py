@@ -48,6 +48,12 @@ class Params:
         object.__setattr__(self, "spatial", bool(self.spatial))
         object.__setattr__(self, "hu_window", window)
 
+    @classmethod
+    def of(cls, *, alpha: float | None = None, method: str = "ssfl", **others: Any) -> "Params":
+        """With the default of alpha that suits the method."""
+        default = 1.0 if method == "lungs" else cls.alpha
+        return cls(alpha=default if alpha is None else alpha, method=method, **others)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 

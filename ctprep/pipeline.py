@@ -1,23 +1,27 @@
 """One scan, from its source files into the store."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctprep.cropping import Measured, kept_slices, measure
+from ctprep.errors import ScanError
 from ctprep.params import Params, ReadOptions
+from ctprep.plan import described
 from ctprep.sources.found import Found
 from ctprep.store import layout
 from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry
-from ctprep.store.writer import remove_scan, write_array
+from ctprep.store.writer import remove_scan, require_same_store, write_array
 from ctprep.volume import Geometry, Volume
 
 
 def read_and_measure(
     scan: Found, params: Params, options: ReadOptions, *, threads: int = 1
 ) -> tuple[Volume, Measured]:
+    if scan.problem or scan.reader is None:
+        raise ScanError(scan.problem)
     volume = scan.reader.open(params.hu_window, options)
     measured = measure(volume, params, threads=threads, skip_bad_slices=options.skip_bad_slices)
     return volume, measured
@@ -35,9 +39,12 @@ class StoreScan:
         files, size = self.files, self.params.size
         volume, measured = read_and_measure(scan, self.params, self.options, threads=threads)
         start, stop = measured.window
-        remove_scan(files, layout.scan_key(scan.id))
+        require_same_store(files, self.params)
+        remove_scan(files, layout.scan_key(scan.stored_id))
         pixels = kept_slices(volume, measured, size, threads=threads)
-        checksums = write_array(files, layout.pixel_shard(scan.id, stop - start, size), pixels)
+        checksums = write_array(
+            files, layout.pixel_shard(scan.stored_id, stop - start, size), pixels
+        )
 
         geometry = volume.geometry
         if geometry is not None:
@@ -51,8 +58,11 @@ class StoreScan:
             geometry={name: v.tolist() for name, v in vars(geometry).items()} if geometry else None,
             checksums=checksums,
         )
-        entry = self._entry(scan, volume, measured, details)
-        ome = layout.image_metadata(scan.id, *_voxel_size(measured, geometry, size))
+        entry = described(self._entry(scan, volume, measured, details), scan)
+        if scan.alias:
+            names = [f"file {index + 1}" for index in measured.indices.tolist()]
+            details = replace(details, files=names, skipped=["unreadable"] * len(details.skipped))
+        ome = layout.image_metadata(entry.id, *_voxel_size(measured, geometry, size))
         layout.write_scan_record(files, entry, details, ome)
         return entry
 
@@ -62,7 +72,7 @@ class StoreScan:
         areas = measured.areas
         flags = dict(volume.flags)
         if measured.skipped:
-            flags["skipped-slices"] = f"{len(measured.skipped)} left out: {measured.skipped[0]}"
+            flags["skipped-slices"] = f"{len(measured.skipped)} could not be read"
         return Entry(
             id=scan.id,
             source=scan.source,
@@ -81,10 +91,6 @@ class StoreScan:
             shares_removed=float((1 - box_pixels / image_pixels).sum()),
             hu_offset=volume.hu_offset,
             flags=flags,
-            label=scan.label,
-            split=scan.split,
-            patient=scan.patient,
-            columns=scan.columns,
         )
 
 

@@ -1,14 +1,17 @@
 """What a run must do to bring a store in line with its sources."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ctprep.params import ReadOptions
 from ctprep.sources.discover import refuse_repeats
-from ctprep.sources.found import Discovery, Found
+from ctprep.sources.found import Found
+from ctprep.sources.selection import Selected
 from ctprep.store.records import Entry
 
 GONE = "gone from its source"
+UNREADABLE = "its source changed and cannot be read"
 
 
 @dataclass
@@ -20,38 +23,47 @@ class Plan:
     gone: list[str] = field(default_factory=list)
 
 
+def described(entry: Entry, scan: Found) -> Entry:
+    """`entry` with all that is known of `scan` without reading it."""
+    source, path = ("", "") if scan.alias else (scan.source, scan.path)
+    labels = {name: getattr(scan, name) for name in ("label", "split", "patient", "columns")}
+    return replace(entry, id=scan.stored_id, source=source, path=path, retired=None, **labels)
+
+
 def make_plan(
-    found: Discovery, stored: dict[str, Entry], incomplete: set[str], options: ReadOptions
+    selected: Selected,
+    sources: Sequence[str],
+    stored: Mapping[str, Entry],
+    known: Mapping[str, Entry],
+    incomplete: set[str],
+    options: ReadOptions,
 ) -> Plan:
+    """`stored` and `known` hold the store's scans by their true ids: as recorded, and with their
+    true sources. The two differ where ids are anonymous."""
     plan = Plan()
-    _refuse_clashes(found, stored)
-    for scan in found.scans:
+    for scan in selected.scans:
         entry = stored.get(scan.id)
-        if entry is None or scan.id in incomplete or _changed(scan, entry, options):
+        if scan.problem:
+            continue
+        if entry is None or entry.id in incomplete or _changed(scan, entry, options):
             plan.crop.append(scan)
             continue
         plan.unchanged += 1
-        labels = (scan.label, scan.split, scan.patient, scan.columns)
-        relabelled = labels != (entry.label, entry.split, entry.patient, entry.columns)
-        plan.relabelled += relabelled
-        if relabelled or entry.retired or (entry.source, entry.path) != (scan.source, scan.path):
-            plan.amend.append(
-                replace(
-                    entry,
-                    source=scan.source,
-                    path=scan.path,
-                    label=scan.label,
-                    split=scan.split,
-                    patient=scan.patient,
-                    columns=scan.columns,
-                    retired=None,
-                )
+        if (wanted := described(entry, scan)) != entry:
+            plan.amend.append(wanted)
+            plan.relabelled += wanted != replace(
+                entry, source=wanted.source, path=wanted.path, retired=None
             )
-    present = {scan.id for scan in found.scans}
-    for entry in stored.values():
-        if entry.id not in present and entry.source in found.sources and entry.retired != GONE:
-            plan.gone.append(entry.id)
-            plan.amend.append(replace(entry, retired=GONE))
+
+    reasons = {scan.id: scan.problem and UNREADABLE for scan in selected.scans}
+    reasons |= {name: f"excluded: {reason}" for name, reason in selected.excluded.items()}
+    reasons |= dict.fromkeys(selected.passed_over, "not its study's best series")
+    for name, entry in stored.items():
+        reason = reasons.get(name, GONE if known[name].source in sources else None)
+        if reason and reason != entry.retired:
+            plan.amend.append(replace(entry, retired=reason))
+            if reason == GONE:
+                plan.gone.append(name)
     return plan
 
 
@@ -60,8 +72,11 @@ def _changed(scan: Found, entry: Entry, options: ReadOptions) -> bool:
     return scan.fingerprint != entry.fingerprint or (None not in offsets and len(offsets) > 1)
 
 
-def _refuse_clashes(found: Discovery, stored: dict[str, Entry]) -> None:
-    by_id = {scan.id: scan for scan in found.scans}
+def refuse_clashes(
+    scans: Sequence[Found], sources: Sequence[str], known: Mapping[str, Entry]
+) -> None:
+    """Refuse scans that would take the place of another source's."""
+    by_id = {scan.id: scan for scan in scans}
 
     def has_moved(entry: Entry) -> bool:
         scan = by_id.get(entry.id)
@@ -73,7 +88,7 @@ def _refuse_clashes(found: Discovery, stored: dict[str, Entry]) -> None:
 
     others = [
         entry
-        for entry in stored.values()
-        if entry.source not in found.sources and entry.retired != GONE and not has_moved(entry)
+        for entry in known.values()
+        if entry.source not in sources and entry.retired != GONE and not has_moved(entry)
     ]
-    refuse_repeats([*others, *found.scans])
+    refuse_repeats([*others, *scans])

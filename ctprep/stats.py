@@ -11,7 +11,7 @@ from typing import Any
 from ctprep.errors import CtprepError
 from ctprep.natural import natural_key
 from ctprep.store.reader import Scan
-from ctprep.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, column_key
+from ctprep.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, column_key, simplified
 
 Row = dict[str, Any]
 Group = tuple[str, list[Scan]]
@@ -98,10 +98,9 @@ def _paper_groups(scans: list[Scan]) -> list[Group]:
 
 def column_value(scan: Scan, column: str) -> str | None:
     """A scan's label, split, patient, or its cell in any column of the label table."""
-    key = column_key(column)
-    if key in ("label", "split", "patient"):
-        return getattr(scan, key)
-    return next((v for name, v in scan.columns.items() if column_key(name) == key), None)
+    cells = {simplified(name): value for name, value in scan.columns.items()}
+    cells |= {role: getattr(scan, role) for role in ("label", "split", "patient")}
+    return cells.get(simplified(column), cells.get(column_key(column)))
 
 
 def column_groups(scans: list[Scan], column: str) -> list[Group]:

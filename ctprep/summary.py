@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ctprep.natural import natural_key
 from ctprep.sources.found import Failure, Skipped
+from ctprep.tables import one_line
 
 
 def counted(count: int, noun: str) -> str:
@@ -26,14 +27,18 @@ class Summary:
     relabelled: int = 0
     failures: list[Failure] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
+    excluded: dict[str, str] = field(default_factory=dict)  # id to reason
+    passed_over: dict[str, str] = field(default_factory=dict)  # id to its study's best series
     skipped: dict[str, Skipped] = field(default_factory=dict)
     skipped_slices: list[str] = field(default_factory=list)  # ids of scans that lost some
     notes: list[str] = field(default_factory=list)
     labels: Counter[str | None] = field(default_factory=Counter)  # of the whole store
+    flagged: int = 0  # scans of the whole store
     seconds: float = 0.0
 
     def __str__(self) -> str:
         lines = [f"Failed: {scan}: {cause}" for scan, cause in self.failures]
+        lines += passed_over_lines(self.passed_over)
         done = f"Cropped {counted(self.cropped, 'scan')} in {self.seconds:.1f} s"
         if self.cropped:
             rate = self.slices / self.seconds
@@ -49,11 +54,17 @@ class Summary:
                 f"{counted(len(self.gone), 'scan')} gone from the source: {some_of(self.gone)}. "
                 "The pixels stay, but out of the statistics and training."
             )
+        if self.excluded:
+            lines.append(
+                f"{counted(len(self.excluded), 'scan')} excluded: {some_of([*self.excluded])}."
+            )
         if self.skipped_slices:
             lines.append(f"Bad slices were left out of {some_of(self.skipped_slices)}.")
         lines += skipped_lines(self.skipped) + self.notes
         lines.append(f"{self.store} holds {counted(self.labels.total(), 'scan')}{self._classes()}.")
-        return "\n".join(lines)
+        if self.flagged:
+            lines.append(f"{counted(self.flagged, 'scan')} flagged; `ctprep check` says why.")
+        return "\n".join(map(one_line, lines))
 
     def _classes(self) -> str:
         names = sorted(filter(None, self.labels), key=natural_key)
@@ -61,6 +72,10 @@ class Summary:
         if self.labels[None]:
             counts.append(f"{self.labels[None]:,} unlabelled")
         return f" ({some_of(counts, 6)})" if counts else ""
+
+
+def passed_over_lines(passed_over: dict[str, str]) -> list[str]:
+    return [f"Passed over: {scan}, for {best}." for scan, best in passed_over.items()]
 
 
 def skipped_lines(skipped: dict[str, Skipped]) -> list[str]:

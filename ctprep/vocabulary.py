@@ -1,7 +1,7 @@
 """The spellings of classes and splits that mean the same."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 POSITIVE, NEGATIVE = "positive", "negative"
 TRAIN, VAL, TEST = "train", "val", "test"
@@ -20,6 +20,7 @@ _CLASS_OF = {word: name for name, words in _CLASSES.items() for word in words.sp
 _SPLIT_OF = {word: name for name, words in _SPLITS.items() for word in words.split()}
 
 
+@lru_cache(maxsize=4096)
 def simplified(text: str) -> str:
     """Letters and digits only, in lower case: `Non-COVID` and `non_covid` become one word."""
     return re.sub(r"[\W_]+", "", text.casefold())
@@ -35,16 +36,49 @@ def split_named(text: str) -> str | None:
     return _SPLIT_OF.get(simplified(text))
 
 
-_COLUMNS = {
-    "label": "label labels class category diagnosis target",
-    "split": "split set subset partition",
-    "patient": "patient patientid subject subjectid",
-    "centre": "centre center datacentre datacenter site hospital",
+def answer_named(text: str) -> str | None:
+    """The class that a yes or a no stands for."""
+    word = re.sub(r"[.,]0+$", "", text.strip().casefold())
+    if word in ("1", "yes", "y", "true", "t", "+"):
+        return POSITIVE
+    return NEGATIVE if word in ("0", "no", "n", "false", "f") else None
+
+
+# The headers of a table's known columns, the plainest first.
+ROLES = {
+    "label": ("label", "labels", "class", "diagnosis", "target", "category"),
+    "split": ("split", "set", "subset", "partition"),
+    "patient": ("patient", "patientid", "subject", "subjectid"),
+    "centre": ("centre", "center", "datacentre", "datacenter", "site", "hospital"),
 }
-_COLUMN_OF = {word: name for name, words in _COLUMNS.items() for word in words.split()}
+_ROLE_OF = {word: role for role, words in ROLES.items() for word in words}
+
+# The headers of columns that can say which scan a row means, the most exact kind first.
+_KEYS = {
+    "scan": "scan scans scanid scanname ctscanname ctscan path folder file filename filepath "
+    "image volume volumename studyfile",
+    "series": "seriesinstanceuid seriesuid seriesid",
+    "study": "studyinstanceuid studyuid studyid",
+    "any": "id name case caseid study",
+    "patient": " ".join((*ROLES["patient"], "mrn")),
+}
+KEY_KINDS = list(_KEYS)
+_KEY_OF = {word: kind for kind, words in _KEYS.items() for word in words.split()}
+_IDENTIFIER = re.compile(
+    r".*uid|(patient|subject|series|study)id|mrn|dob|.*birth.*|accession.*"
+    r"|(patients?|first|last|sur|family|given|full)?name"
+)
 
 
 @cache
 def column_key(header: str) -> str:
     """One name for a table's column, however it is spelled: `Data_Center` is `centre`."""
-    return _COLUMN_OF.get(simplified(header), simplified(header))
+    return _ROLE_OF.get(simplified(header), simplified(header))
+
+
+def key_kind(header: str) -> str | None:
+    return _KEY_OF.get(simplified(header))
+
+
+def is_identifier(header: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(simplified(header)))

@@ -28,7 +28,11 @@ class Geometry:
     @property
     def spacing(self) -> tuple[float | None, float, float]:
         """Between slices (None for a single one), rows and columns."""
-        between = float(np.median(self.gaps)) if len(self.positions) > 1 else None
+        between = None
+        if len(gaps := self.gaps):
+            # The mean of the usual gaps undoes rounding in the positions.
+            usual = np.sort(gaps)[(len(gaps) - 1) // 2]
+            between = float(gaps[np.abs(gaps - usual) <= usual / 3].mean())
         return between, float(np.linalg.norm(self.down)), float(np.linalg.norm(self.right))
 
 
@@ -42,6 +46,7 @@ class Volume(ABC):
         self.shape = shape  # rows and columns of the first slice
         self.geometry = geometry
         self.flags: dict[str, str] = {}  # what the reader found odd: kind to detail
+        self.unreadable: list[str] = []  # why some files that may be slices are not among them
         self.hu_offset: int | None = None  # set where the pixels depend on that option
 
     @abstractmethod
@@ -129,15 +134,17 @@ class HuScale:
         return out
 
     def _compute_grey(self, values: np.ndarray, window: Window) -> np.ndarray:
-        if self.bits is not None and values.dtype.kind in "iu":
-            unused = 8 * values.dtype.itemsize - self.bits
-            values = (values << unused) >> unused
+        unused = 8 * values.dtype.itemsize - self.bits if self.bits else 0
+        grey = ((values << unused) >> unused if unused else values).astype(np.float64)
         low, high = window
-        hu = values.astype(np.float64) * self.slope + self.intercept
-        grey = np.fmin(np.fmax(np.rint((hu - low) * 255 / (high - low)), 0), 255)  # NaN is black
+        grey *= self.slope
+        grey += self.intercept - low
+        grey *= 255
+        grey /= high - low
         if self.padding is not None:
             grey[(values >= self.padding[0]) & (values <= self.padding[1])] = 0
-        return grey.astype(np.uint8)
+        grey[np.isnan(grey)] = 0
+        return np.rint(grey.clip(0, 255, out=grey), out=grey).astype(np.uint8)
 
 
 @lru_cache(maxsize=16)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from helpers import PHANTOMS, SHARED, crop, write_stack
 from hypothesis import HealthCheck, settings
@@ -43,3 +45,8 @@ def phantom_store(tmp_path_factory):
     write_dataset(root / "data", jobs=1, **PHANTOMS)
     crop(root / "data", root / "data.zarr", size=64)
     return root / "data.zarr"
+
+
+def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # the other cores run other tests

@@ -14,7 +14,7 @@ import pytest
 from helpers import CTPREP, contents, crop, run, start, wait_until, write_stack
 
 import ctprep
-from ctprep.parallel import run_all
+from ctprep.parallel import Workers
 from ctprep.phantom import Phantom
 from ctprep.sources.images import Stack
 from ctprep.store.files import LocalFiles
@@ -134,13 +134,13 @@ def test_an_item_that_kills_its_worker_fails_alone():
             os._exit(1)
         return item * 10
 
-    outcomes = sorted(run_all(work, range(12), [100] * 12, jobs=2))
+    outcomes = sorted(Workers(2).run(work, range(12), [100] * 12))
     assert [o.result for o in outcomes] == [None if i == 3 else i * 10 for i in range(12)]
     assert "worker died" in outcomes[3].error
 
 
 def test_a_scan_longer_than_the_rest_together_gets_every_core():
-    outcomes = sorted(run_all(lambda _, threads: threads, range(4), [100, 900, 100, 100], jobs=2))
+    outcomes = sorted(Workers(2).run(lambda _, threads: threads, range(4), [100, 900, 100, 100]))
     assert [outcome.result for outcome in outcomes] == [1, 2, 1, 1]
 
 

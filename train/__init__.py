@@ -2,8 +2,10 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from ctprep import CtprepError
+from ctprep.extras import require
 
 if TYPE_CHECKING:
     from train.data import ScanDataset, SliceDataset
@@ -21,14 +23,12 @@ def __getattr__(name: str) -> Any:
 
 
 def exit_unless_installed() -> None:
-    if missing := [m for m in ("torch", "timm", "accelerate", "safetensors") if not find_spec(m)]:
-        print(
-            f"Error: training needs {', '.join(missing)}. In ctprep's folder, run: "
-            "pip install '.[train]'",
-            file=sys.stderr,
-        )
-        raise SystemExit(2)
+    try:
+        require("train", "torch", "timm", "accelerate", "safetensors")
+    except CtprepError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(error.exit_status) from None
 
 
-if sys.orig_argv[1:2] == ["-m"] and sys.argv[0] == "-m":  # python -m train.COMMAND
+if sys.argv[:1] == ["-m"]:  # python -m train.COMMAND
     exit_unless_installed()

@@ -13,6 +13,9 @@ from train.settings import HEADS, OPTIMIZERS, Settings
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto"
 )
+positive_option = click.option(
+    "--positive", metavar="LABEL", help="The class to detect, where the labels do not say."
+)
 runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 threshold_option = click.option(
     "--threshold",
@@ -63,7 +66,7 @@ def training_command(recipe: Settings, summary: str) -> click.Command:
         click.option("--augment/--no-augment", default=True),
         option("folds", "Cross-validate on the training split.", type=int),
         option("val-share", "Share held out where the store has no validation split."),
-        option("positive", "The class to detect, where the labels do not say.", metavar="LABEL"),
+        positive_option,
         click.option("--keep-flagged", is_flag=True, help="Train on non-axial and lungless scans."),
         option("seed", "Fixes the weights, draws and held-out patients."),
         device_option,

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ctprep import CtprepError, DamagedScanError, Params, Store
+from ctprep import CtprepError, DamagedScanError, Params, Scan, Store
+from ctprep.prefetch import read_ahead
+from ctprep.vocabulary import split_named
 from train.checkpoints import BEST_AUC, BEST_F1
 from train.classifier import Classifier
 from train.data import Cropped, draw_slices, read_into
 from train.hardware import exact_float32, pick_device
 from train.inference import probabilities, with_batch_norm_folded
-from train.loader import read_ahead
 from train.run import Run
 
 Runs = str | os.PathLike[str] | Run | Sequence[str | os.PathLike[str] | Run]
@@ -102,6 +103,20 @@ class Ensemble:
         """Whether all members score the same slices, so that those can be averaged too."""
         one_view = len({(member.view[:3], member.params) for member in self.members}) == 1
         return one_view and all(member.model.per_slice for member in self.members)
+
+    def scans_in(self, store: Store, split: str | None) -> list[Scan]:
+        """The scans of a split, or all of them, from a store that was cropped as the runs' were."""
+        for run in self.runs:
+            require_same_cropping(run, store)
+        wanted = split and (split_named(split) or split)
+        scans = [scan for scan in store if wanted in (None, "all", scan.split)]
+        if not scans:
+            present = sorted({scan.split for scan in store if scan.split})
+            raise CtprepError(
+                f"{store.path} has no scans in the split {split!r}; use --split "
+                f"{' or '.join([*present, 'all'])}"
+            )
+        return scans
 
     def answer(
         self, scans: Iterable[Cropped], params: Params

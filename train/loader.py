@@ -1,39 +1,20 @@
 """Batches read ahead by threads, straight into pinned memory, and sent as uint8."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ctprep.prefetch import read_ahead
 from train.augment import draw_augmentations
 from train.data import ScanDataset, SliceDataset, read_into
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 GPU_THREADS = 6
 # Scans that give the same slices every epoch are resized once, up to this much.
 CACHE_BYTES = 4 * 2**30
-
-
-def read_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """`map`, with `threads` results being prepared while the caller uses the last."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        pending: deque = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class Batch(NamedTuple):

@@ -1,5 +1,6 @@
 """The files that training, evaluation and prediction write about scans."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from train.scores import Answers, summarise
 PREDICTIONS = "predictions.csv"
 
 
-def output_folder(out: str) -> Path:
+def output_folder(out: str | os.PathLike[str]) -> Path:
     folder = Path(out)
     if (folder / SETTINGS).exists():
         raise CtprepError(

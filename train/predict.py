@@ -17,10 +17,9 @@ from ctprep.progress import progress_bar
 from ctprep.sources.discover import Sources
 from ctprep.sources.found import Failure, Skipped
 from ctprep.summary import counted, skipped_lines
-from ctprep.vocabulary import split_named
 from train import command
 from train.classes import Classes
-from train.ensemble import Ensemble, Runs, require_same_cropping
+from train.ensemble import Ensemble, Runs
 from train.files import write_csv
 from train.hardware import keep_freed_memory
 from train.metrics import THRESHOLD
@@ -64,7 +63,7 @@ def predict(
         if source is not None:
             scans = ctprep.RawScans(source, params, **reading)
         else:
-            scans = scans_of(ensemble, ctprep.open(store or ""), split)
+            scans = ensemble.scans_in(ctprep.open(store or ""), split)
         with progress_bar("predict", len(scans), "scans", show=progress) as bar:
             for scan_id, rows in ensemble.answer(scans, params):
                 if isinstance(rows, CtprepError):
@@ -78,20 +77,6 @@ def predict(
     ids = [scan_id for scan_id in totals if scan_id not in failures]
     rows_out = prediction_rows(ids, np.array([totals[i] for i in ids]), ensemble.classes, threshold)
     return Predictions(rows_out, [Failure(*item) for item in failures.items()], skipped)
-
-
-def scans_of(ensemble: Ensemble, store: ctprep.Store, split: str | None) -> list[ctprep.Scan]:
-    for run in ensemble.runs:
-        require_same_cropping(run, store)
-    wanted = split and (split_named(split) or split)
-    scans = [scan for scan in store if wanted in (None, "all", scan.split)]
-    if not scans:
-        present = sorted({scan.split for scan in store if scan.split})
-        raise CtprepError(
-            f"{store.path} has no scans in the split {split!r}; use --split "
-            f"{' or '.join([*present, 'all'])}"
-        )
-    return scans
 
 
 def write_challenge(folder: Path, rows: list[dict[str, Any]], classes: Classes) -> None:

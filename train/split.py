@@ -9,7 +9,7 @@ import numpy as np
 import ctprep
 from ctprep import CtprepError, Scan, Store
 from ctprep.summary import counted, some_of
-from ctprep.vocabulary import TEST, VAL
+from ctprep.vocabulary import TEST, TRAIN, VAL
 from train.classes import Classes
 from train.settings import Settings
 
@@ -53,7 +53,13 @@ def make_split(store: Store, settings: Settings) -> Split:
             f"{store.path} has no labelled scan outside the test split. Put scans in class "
             "folders (covid, non-covid), or give `ctprep crop --labels FILE`"
         )
-    usable = apart_from(usable, TEST, "test")
+    for name in sorted({scan.split or TRAIN for scan in store} - {TRAIN, VAL}):
+        # A split of the user's own, such as "external", is held out as the test split is.
+        usable = apart_from(
+            without(usable, [s for s in usable if s.split == name], f"of the {name} split"),
+            name,
+            name,
+        )
     validation = [scan for scan in usable if scan.split == VAL]
     pool = apart_from([scan for scan in usable if scan.split != VAL], VAL, "validation")
     for flag, what in UNFIT.items():

@@ -3,11 +3,13 @@
 import click
 
 from ctprep import __version__
-from ctprep.cli import crop, demo, stats, verify
+from ctprep.cli import crop, demo, manifest, stats, verify
 from ctprep.cli.common import Group
 
 
-@click.group(cls=Group, commands=[demo.demo, crop.crop, stats.stats, verify.verify])
+@click.group(
+    cls=Group, commands=[demo.demo, manifest.manifest, crop.crop, stats.stats, verify.verify]
+)
 @click.version_option(__version__, prog_name="ctprep")
 def main() -> None:
     """Crop chest CT scans into a Zarr store. For research, not diagnosis."""

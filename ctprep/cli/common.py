@@ -52,6 +52,16 @@ store_option = click.option("--store", default="data.zarr", metavar="STORE", hel
 jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(min=1), show_default="all", help="Cores to use."
 )
+labels_option = click.option(
+    "--labels", metavar="FILE", help="CSV or xlsx: scan, and label, split, patient, centre..."
+)
+exclude_option = click.option("--exclude", metavar="FILE", help="CSV or xlsx: scan and reason.")
+series_option = click.option(
+    "--series",
+    type=click.Choice(["all", "best"]),
+    default="all",
+    help="Every axial DICOM series, or one a study.",
+)
 hu_offset_option = click.option(
     "--hu-offset", type=int, metavar="N", help="For 16-bit images: HU = value - |N|."
 )

@@ -11,17 +11,36 @@ from ctprep.params import METHODS, Params
 @common.store_option
 @click.option("--k", default=Params.k, help="Size of the filter, in pixels.")
 @click.option("--t", default=Params.t, help="Threshold between air and tissue, 0 to 255.")
-@click.option("--alpha", default=Params.alpha, help="Share of the slices to keep; 1 keeps all.")
+@click.option(
+    "--alpha",
+    type=float,
+    show_default="0.5; 1 for lungs",
+    help="Share of the slices to keep; 1 keeps all.",
+)
 @click.option("--size", default=Params.size, help="Side of a stored slice, in pixels.")
 @click.option("--method", type=click.Choice(METHODS), default=Params.method, help="How to crop.")
 @click.option("--no-spatial", is_flag=True, help="Keep each slice whole.")
+@click.option(
+    "--hu-window",
+    type=(float, float),
+    default=Params.hu_window,
+    metavar="LOW HIGH",
+    help="The HU that the stored 0 and 255 stand for.",
+)
+@common.labels_option
+@common.exclude_option
+@common.series_option
 @common.hu_offset_option
 @common.skip_bad_slices_option
+@click.option("--anonymous-ids", is_flag=True, help="Store numbers in place of paths.")
+@click.option("--id-map", metavar="FILE", show_default="STORE.ids.csv", help="Where the paths go.")
 @click.option("--overwrite", is_flag=True, help="Empty the store first.")
 @common.jobs_option
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 def crop(sources: tuple[str, ...], no_spatial: bool, **options: Any) -> None:
     """Crop the scans in each SOURCE (default: data) into the store.
 
+    A SOURCE is a folder or zip of DICOM, NIfTI or image stacks, one such file, or a manifest.
     Only new and changed scans are read, so the same command resumes a run that was stopped.
     """
     from ctprep import job

@@ -8,7 +8,7 @@ import numpy as np
 import simplejpeg
 
 from ctprep.errors import CtprepError, StorageError
-from ctprep.parallel import count_workers, run_all
+from ctprep.parallel import Workers
 from ctprep.phantom.anatomy import Phantom
 from ctprep.progress import progress_bar
 
@@ -17,6 +17,7 @@ SPLITS = ("train", "val", "train", "test", "train", "val", "train", "train")
 # The side of a slice against the usual one, and how often it comes.
 SIZES = {1.0: 0.8, 484 / 512: 0.12, 1.5: 0.08}
 JPEG_QUALITY = 95
+MARKER = ".ctprep-phantoms"  # lets results on these scans say that they are not real
 
 
 def dataset_phantoms(
@@ -54,10 +55,11 @@ def write_dataset(
             "name another, as in `ctprep demo phantoms`"
         )
     root.mkdir(parents=True, exist_ok=True)
+    (root / MARKER).touch()
     items = [(root / scan_id, phantom) for scan_id, phantom in dataset_phantoms(**shape).items()]
     weights = [phantom.slices for _, phantom in items]
     with progress_bar("demo", sum(weights), "slices", show=progress) as bar:
-        for position, _, error in run_all(_write_scan, items, weights, jobs=count_workers(jobs)):
+        for position, _, error in Workers(jobs).run(_write_scan, items, weights):
             if error is not None:
                 raise StorageError(f"cannot write {items[position][0]}: {error}")
             bar.update(weights[position])

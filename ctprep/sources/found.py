@@ -1,6 +1,7 @@
 """What discovery returns."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -15,6 +16,18 @@ class Reader(Protocol):
     def open(self, window: Window, options: ReadOptions) -> Volume: ...
 
 
+class SeriesInfo(NamedTuple):
+    """What the headers say of a DICOM series."""
+
+    series: str  # digests of the UIDs
+    study: str
+    kernel: str
+    thickness: float | None
+    image_type: str
+    body_part: str
+    length_mm: float
+
+
 @dataclass(frozen=True)
 class Found:
     """A scan in a source, not yet decoded."""
@@ -25,12 +38,18 @@ class Found:
     format: str
     slices: int
     fingerprint: str
-    reader: Reader
+    reader: Reader | None
+    problem: str | None = None  # why it cannot be read, where that is known already
     label: str | None = None
     split: str | None = None
     patient: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
-    header: dict[str, str] = field(default_factory=dict)  # for the manifest; never stored
+    series: SeriesInfo | None = None
+    alias: str | None = None  # its anonymous id
+
+    @property
+    def stored_id(self) -> str:
+        return self.alias or self.id
 
 
 class Placed(Protocol):
@@ -60,9 +79,22 @@ class Skipped:
 @dataclass
 class Discovery:
     scans: list[Found] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
     skipped: dict[str, Skipped] = field(default_factory=dict)  # by reason
-    sources: list[str] = field(default_factory=list)  # those that were read in full
+    sources: list[str] = field(default_factory=list)
+    _unreadable: dict[str, str] = field(default_factory=dict)
+
+    def fail(self, path: str, cause: str) -> None:
+        """Note a folder or file that may hold a scan and cannot be read."""
+        self._unreadable[path] = cause
+
+    def take_unreadable(self, source: str, taken: set[str]) -> list["Found"]:
+        """Those noted since the last call, as scans, so that they can be listed and excluded."""
+        causes, self._unreadable = self._unreadable, {}
+        names = {path: path or os.path.basename(source) for path in causes}
+        return [
+            Found(name + "#unread" * (name in taken), source, path, "", 0, "", None, causes[path])
+            for path, name in names.items()
+        ]
 
     def skip(self, reason: str, path: str, count: int = 1) -> None:
         self.skipped.setdefault(reason, Skipped(0, path)).count += count

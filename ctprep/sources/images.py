@@ -88,7 +88,7 @@ class Stack(SliceVolume):
             usual = Counter(steps).most_common(1)[0][0] if steps else 1
             if gaps := [i for i, step in enumerate(steps) if step > usual]:
                 self.flags["missing-slices"] = (
-                    f"the numbering has {len(gaps)} gaps, the first after {self._names[gaps[0]]}"
+                    f"the numbering has {len(gaps)} gaps, the first after slice {gaps[0]}"
                 )
 
     def _read(self, index: int) -> bytes:

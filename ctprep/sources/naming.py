@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import PurePath
 
 from ctprep.vocabulary import class_named, simplified, split_named
@@ -11,6 +12,13 @@ NOT_A_CLASS = {"unlabelled", "unlabeled", "unknown", "unsorted"}
 
 def _plain(name: str) -> str:
     return name[:-4] if name.lower().endswith(".zip") else name
+
+
+@lru_cache(maxsize=1024)
+def named_folders(path: str) -> frozenset[str]:
+    """The classes and splits that the folders of `path` name."""
+    names = (class_named(name) or split_named(name) for name in map(_plain, path.split("/")))
+    return frozenset(filter(None, names))
 
 
 class FolderNames:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ctprep.errors import ScanError
 from ctprep.sources.folder import File, Folder, open_zip
-from ctprep.sources.found import Discovery, Failure
+from ctprep.sources.found import Discovery
 
 SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
 ZARR_MARKERS = {"zarr.json", ".zgroup", ".zarray"}
@@ -48,7 +48,7 @@ def _walk_folder(
     try:
         entries = sorted(os.scandir(folder.location), key=lambda entry: entry.name)
     except OSError as error:
-        found.failures.append(Failure(shown, f"the folder cannot be read: {error.strerror}"))
+        found.fail(folder.path, f"the folder cannot be read: {error.strerror}")
         return
     if real == avoid or not ZARR_MARKERS.isdisjoint(entry.name for entry in entries):
         found.skip(ZARR, shown)
@@ -59,7 +59,8 @@ def _walk_folder(
     for entry in entries:
         name = entry.name
         if _is_hidden(name):
-            found.skip(HIDDEN, folder.below(name))
+            if not name.startswith(".ctprep"):  # our own are not worth a word
+                found.skip(HIDDEN, folder.below(name))
             continue
         try:
             if entry.is_dir():
@@ -72,7 +73,7 @@ def _walk_folder(
                 files.append(File(name, 0, 0))
             else:
                 cause = f"the link cannot be followed: {error.strerror}"
-                found.failures.append(Failure(folder.below(name), cause))
+                found.fail(folder.below(name), cause)
             continue
         if not entry.is_file():
             found.skip(HIDDEN, folder.below(name))
@@ -84,14 +85,13 @@ def _walk_folder(
 
 
 def _walk_zip(top: Folder, found: Discovery) -> Iterator[Listing]:
-    shown = top.path or os.path.basename(top.location)
     try:
         entries = open_zip(top.location)[1]
     except ScanError as error:
-        found.failures.append(Failure(shown, str(error)))
+        found.fail(top.path, str(error))
         return
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
-        found.failures.append(Failure(shown, f"the zip cannot be read ({error}); fetch it again"))
+        found.fail(top.path, f"the zip cannot be read ({error}); fetch it again")
         return
     folders: dict[str, list[File]] = defaultdict(list)
     for path, info in entries.items():
@@ -100,7 +100,7 @@ def _walk_zip(top: Folder, found: Discovery) -> Iterator[Listing]:
             found.skip(HIDDEN, top.below(path))
         elif name.lower().endswith(".zip"):
             cause = "a zip inside a zip is not read; unpack the outer one"
-            found.failures.append(Failure(top.below(path), cause))
+            found.fail(top.below(path), cause)
         else:
             folders[inside].append(File(name, info.file_size, info.CRC))
     for inside in sorted(folders, reverse=True):

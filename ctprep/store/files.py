@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ctprep.errors import StorageError, StoreError
+from ctprep.extras import require
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +29,10 @@ class Files(ABC):
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
+
+    def beside(self, suffix: str) -> str:
+        """A local file's name, made from the store's."""
+        return self.root.removesuffix(".zarr") + suffix
 
     @abstractmethod
     def read(self, name: str) -> bytes: ...
@@ -67,8 +72,13 @@ class Files(ABC):
 
 def files_at(location: Location) -> Files:
     location = os.fspath(location)
-    if "://" in location:
-        raise StoreError(f"{location}: a store is a folder")
+    if location.startswith("s3://"):
+        require("s3", "boto3")
+        from ctprep.store.s3 import S3Files
+
+        return S3Files(location)
+    if "://" in location or location.startswith("s3:/"):
+        raise StoreError("a store is a folder, or s3://BUCKET/NAME.zarr given as text")
     return LocalFiles(location)
 
 

@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from ctprep import __version__
 from ctprep.errors import CtprepError, StoreError
 from ctprep.params import Params
 from ctprep.store.files import Files
-from ctprep.store.records import Details, Entry
+from ctprep.store.records import Details, Entry, Root
 from ctprep.store.shard import Shard, crc32c
 
 FORMAT = 1
@@ -19,6 +20,7 @@ METADATA = "zarr.json"
 SCANS = "scans"
 INDEX = "index"
 LOCK = f"{INDEX}/writer.lock"
+CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
 
 
@@ -81,18 +83,13 @@ def read_sealed(files: Files, folder: str) -> dict[str, Any]:
     raise DocumentError(f"{files.path(name)} fails its checksum")
 
 
-def write_root(files: Files, params: Params, excluded: dict[str, str]) -> None:
-    settings = {
-        "format": FORMAT,
-        "version": __version__,
-        "params": params.to_dict(),
-        "excluded": excluded,
-    }
+def write_root(files: Files, root: Root) -> None:
+    settings = {"format": FORMAT, "version": __version__, **asdict(root)}
     write_document(files, "", group(ctprep=settings))
 
 
-def read_root(files: Files) -> tuple[Params, dict[str, str]]:
-    """The store's parameters and exclusions. FileNotFoundError where there is no root."""
+def read_root(files: Files) -> Root:
+    """Raises FileNotFoundError where there is none."""
     data = files.read(METADATA)
     try:
         settings = json.loads(data)["attributes"]["ctprep"]
@@ -101,7 +98,7 @@ def read_root(files: Files) -> tuple[Params, dict[str, str]]:
                 f"{files.root} has format version {settings['format']}, and ctprep {__version__} "
                 f"reads up to {FORMAT}; upgrade ctprep"
             )
-        return Params(**settings["params"]), dict(settings["excluded"])
+        return Root(Params(**settings["params"]), settings["anonymous"], settings["excluded"])
     except StoreError:
         raise
     except (CtprepError, ValueError, KeyError, TypeError):
@@ -142,3 +139,14 @@ def read_index(files: Files) -> tuple[list[Entry], list[str]]:
     """The settled scans, and the keys of those that a run may have changed since."""
     index = read_sealed(files, INDEX)["ctprep"]
     return [Entry(**row) for row in index["scans"]], index["pending"]
+
+
+def write_cache(files: Files, key: str, data: bytes) -> None:
+    files.write(f"{INDEX}/{CACHE_PREFIX}{key}.json.gz", [data])
+
+
+def read_cache(files: Files, key: str) -> bytes:
+    try:
+        return files.read(f"{INDEX}/{CACHE_PREFIX}{key}.json.gz")
+    except FileNotFoundError:
+        return b""

@@ -197,7 +197,7 @@ class Store:
 
 def read_params(files: Files) -> Params:
     try:
-        return layout.read_root(files)[0]
+        return layout.read_root(files).params
     except FileNotFoundError:
         raise StoreError(
             f"there is no store at {files.root}; make one with `ctprep crop`, or name it with "

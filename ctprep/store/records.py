@@ -1,7 +1,18 @@
-"""What the store records about a scan, beside its pixels."""
+"""What a store records beside the pixels."""
 
 from dataclasses import dataclass, field
 from typing import Any
+
+from ctprep.params import Params
+
+
+@dataclass(frozen=True)
+class Root:
+    """The settings of a whole store."""
+
+    params: Params
+    anonymous: bool = False
+    excluded: dict[str, str] = field(default_factory=dict)  # id to reason
 
 
 @dataclass(frozen=True)

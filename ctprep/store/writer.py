@@ -5,14 +5,15 @@ own records, and a record is the last thing written for a scan and the first thi
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from ctprep.errors import StoreError
+from ctprep.errors import StorageError, StoreError
 from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import Catalog, read_catalog, stored_keys
 from ctprep.store.files import PARTIAL, Files
-from ctprep.store.records import Entry
+from ctprep.store.records import Entry, Root
 from ctprep.store.shard import Shard
 
 
@@ -21,17 +22,23 @@ def remove_scan(files: Files, key: str) -> None:
     files.delete_tree(layout.scan_folder(key))
 
 
+def require_same_store(files: Files, params: Params) -> None:
+    """A cluster's worker may not see the store, or may outlive the run that it worked for."""
+    with suppress(FileNotFoundError):
+        if layout.read_root(files).params == params:
+            return
+    raise StorageError(f"a worker cannot find this run's store at {files.root}; all must share it")
+
+
 def write_array(files: Files, shard: Shard, slices: Iterable) -> list[int]:
     layout.write_document(files, shard.array, shard.metadata())
     return shard.write(files, slices)
 
 
-def existing_settings(
-    files: Files, params: Params, *, overwrite: bool
-) -> tuple[Params, dict[str, str]] | None:
-    """The root's settings, or None where a store can be created. Refuses anything else."""
+def existing_root(files: Files, wanted: Root, *, overwrite: bool) -> Root | None:
+    """The store's settings, or None where a store can be created. Refuses anything else."""
     try:
-        stored, excluded = layout.read_root(files)
+        stored = layout.read_root(files)
     except FileNotFoundError:
         # A run that was killed at its very start leaves its lock and a partial root.
         names = [name for name in files.children() if not name.endswith(PARTIAL)]
@@ -42,32 +49,35 @@ def existing_settings(
                 f"{files.root} is not empty and is not a ctprep store; choose another --store"
             ) from None
         return None
-    if stored != params and not overwrite:
+    difference = stored.params.differences(wanted.params)
+    if not difference and stored.anonymous != wanted.anonymous:
+        difference = f"it was made {'with' if stored.anonymous else 'without'} --anonymous-ids"
+    if difference and not overwrite:
         raise StoreError(
-            f"{files.root} was made with other parameters: {stored.differences(params)}. "
-            "Give the same ones, choose another --store, or pass --overwrite to start it afresh"
+            f"{files.root} has other parameters: {difference}. Give the same ones, choose "
+            "another --store, or pass --overwrite to start it afresh"
         )
-    return stored, excluded
+    return stored
 
 
 class Writer:
     """The one run that may change a store. Nothing changes before `begin`."""
 
-    def __init__(self, files: Files, params: Params, *, overwrite: bool) -> None:
-        self.files, self.params = files, params
-        self._root = existing_settings(files, params, overwrite=overwrite)
-        self._afresh = overwrite or self._root is None
-        self._catalog = Catalog({}, [], {}, False) if self._afresh else read_catalog(files)
+    def __init__(self, files: Files, wanted: Root, *, overwrite: bool) -> None:
+        self.files, self.params, self._wanted = files, wanted.params, wanted
+        self._root = existing_root(files, wanted, overwrite=overwrite)
+        self.afresh = overwrite or self._root is None
+        self._catalog = Catalog({}, [], {}, False) if self.afresh else read_catalog(files)
         self._pending: set[str] = set()
         self.entries = self._catalog.entries
-        self.excluded = self._root[1] if self._root and not overwrite else {}
+        self.excluded = self._root.excluded if self._root and not overwrite else {}
 
     @classmethod
     @contextmanager
-    def locked(cls, files: Files, params: Params, *, overwrite: bool) -> Iterator["Writer"]:
-        existing_settings(files, params, overwrite=overwrite)  # leave no lock in a foreign folder
+    def locked(cls, files: Files, wanted: Root, *, overwrite: bool) -> Iterator["Writer"]:
+        existing_root(files, wanted, overwrite=overwrite)  # leave no lock in a foreign folder
         with files.lock(layout.LOCK):
-            yield cls(files, params, overwrite=overwrite)
+            yield cls(files, wanted, overwrite=overwrite)
 
     def incomplete(self) -> set[str]:
         """Ids of the scans whose files have been deleted or cut short since they were stored."""
@@ -85,18 +95,18 @@ class Writer:
     def begin(self, scan_ids: set[str], excluded: dict[str, str]) -> None:
         """Announce the scans that this run may change."""
         files = self.files
-        if self._afresh and self._root is not None:
+        if self.afresh and self._root is not None:
             old = stored_keys(files)
             layout.write_index(files, [], old)
             list(files.map(lambda key: remove_scan(files, key), old))
-        if self._root != (self.params, excluded):
-            layout.write_root(files, self.params, excluded)
+        if self._root != (root := replace(self._wanted, excluded=excluded)):
+            layout.write_root(files, root)
         if self._catalog.current and not scan_ids:
             return
         layout.write_document(files, layout.SCANS, layout.group())
         for folder in ("", f"{layout.INDEX}/"):
             for name in files.children(folder):
-                if name.endswith(PARTIAL):
+                if name.endswith(PARTIAL) or (self.afresh and name.startswith(layout.CACHE_PREFIX)):
                     files.delete(folder + name)
         self._sweep([*self._catalog.unfinished, *self._catalog.damaged])
         self._pending = set(scan_ids)

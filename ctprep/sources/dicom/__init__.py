@@ -1,0 +1,1 @@
+"""DICOM: headers, their grouping into scans, and pixels."""

@@ -1,0 +1,162 @@
+"""Which scans each row of a user's table means. A row that could mean several is refused."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ctprep.errors import CtprepError
+from ctprep.sources.dicom.reader import SeriesReader
+from ctprep.sources.found import Found
+from ctprep.sources.privacy import slow_digest, uid_digest
+from ctprep.sources.probe import HeaderCache
+from ctprep.sources.table import Row, UserTable
+from ctprep.summary import some_of
+from ctprep.vocabulary import (
+    KEY_KINDS,
+    answer_named,
+    class_named,
+    column_key,
+    key_kind,
+    split_named,
+)
+
+ENDING = re.compile(r"(\.nii\.gz|\.nii|\.zip)(?=/|#|$)")
+
+Choices = list[list[Found]]  # for each thing that a cell could name, its scans
+
+
+@dataclass(frozen=True)
+class Match:
+    column: str  # the one that names the scans
+    rows: list[tuple[Row, list[Found]]]
+    unmatched: list[Row]
+
+
+def _path(text: str) -> str:
+    parts = unicodedata.normalize("NFC", text).replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _loose(text: str) -> str:
+    return ENDING.sub("", _path(text).casefold())
+
+
+class Matcher:
+    def __init__(self, scans: Sequence[Found], caches: Mapping[str, HeaderCache]) -> None:
+        self._scans, self._caches = scans, caches
+
+    def match(self, table: UserTable) -> Match:
+        """Key the table by the column that matches the most rows, the most exact kind first."""
+        columns = sorted(
+            filter(key_kind, table.header), key=lambda c: KEY_KINDS.index(key_kind(c) or "")
+        )
+        best: tuple[int, str, list[Choices]] = (-1, "", [])
+        for column in columns:
+            choices = self._choices([row.cells[column] for row in table.rows], key_kind(column))
+            best = max(best, (sum(map(bool, choices)), column, choices), key=lambda b: b[0])
+            if best[0] and (key_kind(column) == "scan" or best[0] == len(table.rows)):
+                break
+        _, column, choices = best
+        pairs = list(zip(table.rows, choices, strict=True))
+        rows = [(row, _only(table, row, column, found)) for row, found in pairs if found]
+        return Match(column, rows, [row for row, found in pairs if not found])
+
+    def _choices(self, cells: list[str], kind: str | None) -> list[Choices]:
+        choices = [self._by_uid.get(uid_digest(cell)) or self._by_name(cell) for cell in cells]
+        if kind == "patient" or (kind == "any" and not all(choices)):
+            by_id = self._by_patient_id(cells)
+            choices = [by_id.get(number) or other for number, other in enumerate(choices)]
+        return choices
+
+    @cached_property
+    def _by_uid(self) -> dict[str, Choices]:
+        index: dict[str, Choices] = defaultdict(lambda: [[]])
+        for scan in self._scans:
+            if scan.series is not None:
+                for digest in {scan.series.series, scan.series.study}:
+                    index[digest][0].append(scan)
+        return dict(index)
+
+    def _by_name(self, cell: str) -> Choices:
+        """A whole id, else its end; a longer path that ends in an id; or a folder of scans."""
+        exact, ends, whole = self._names
+        if scan := exact.get(_path(cell)):
+            return [[scan]]
+        name = _loose(cell)
+        if name in ends:
+            return list(ends[name].values())
+        parts = name.split("/")
+        tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
+        return next((whole[tail] for tail in tails if tail in whole), [])
+
+    @cached_property
+    def _names(self) -> tuple[dict[str, Found], dict[str, dict], dict[str, Choices]]:
+        exact: dict[str, Found] = {}
+        ends: dict[str, dict] = defaultdict(lambda: defaultdict(list))
+        whole: dict[str, Choices] = defaultdict(list)
+        for scan in self._scans:
+            exact |= {_path(name): scan for name in (scan.id, scan.alias) if name}
+            parts = scan.path.split("/") if scan.path else []
+            for name in {scan.id, *("/".join(parts[:end]) for end in range(1, len(parts) + 1))}:
+                loose = _loose(name).split("/")
+                for start in range(len(loose)):
+                    ends["/".join(loose[start:])][name].append(scan)
+            whole[_loose(scan.id)].append([scan])
+        return exact, dict(ends), dict(whole)
+
+    def _by_patient_id(self, cells: list[str]) -> dict[int, Choices]:
+        """Ids are in no cache, so a header of each patient is read; the cache keeps the outcome."""
+        patients: dict[tuple[str, str], list[Found]] = defaultdict(list)
+        for scan in self._scans:
+            if scan.series is not None and scan.patient:
+                patients[scan.source, scan.patient].append(scan)
+        if not patients:
+            return {}
+        table, rows_of = slow_digest(*cells), defaultdict(list)
+        for number, cell in enumerate(cells):
+            if cell:
+                rows_of[cell.casefold()].append(number)
+        matched: dict[int, dict[str, list[Found]]] = defaultdict(lambda: defaultdict(list))
+        for (source, patient), scans in patients.items():
+            cache = self._caches[source]
+            if cache.table != table:
+                cache.table, cache.rows = table, {}
+            if patient not in cache.rows:
+                cache.rows[patient], cache.changed = rows_of.get(_patient_id(scans[0]), []), True
+            for number in cache.rows[patient]:
+                matched[number][patient] += scans
+        return {number: list(groups.values()) for number, groups in matched.items()}
+
+
+def _patient_id(scan: Found) -> str:
+    from ctprep.sources.dicom.header import read_patient_id
+
+    assert isinstance(scan.reader, SeriesReader)
+    folder, file, _ = scan.reader.slices[0]
+    with folder.open(file.name) as stream:
+        patient_id = read_patient_id(stream)
+    return (patient_id or "").casefold()
+
+
+def _only(table: UserTable, row: Row, column: str, choices: Choices) -> list[Found]:
+    """The row's own split and label may tell scans of one name apart."""
+    narrowed = choices
+    meanings: dict[str, Callable[[str], str | None]] = {"split": split_named, "label": _class_of}
+    for header, cell in row.cells.items():
+        role = column_key(header)
+        if len(narrowed) > 1 and role in meanings and (value := meanings[role](cell)):
+            narrowed = [scans for scans in narrowed if getattr(scans[0], role) in (value, None)]
+    if len(narrowed) != 1:
+        raise CtprepError(
+            f"{table.where(row)}: its {column} matches several scans: "
+            f"{some_of([scans[0].id for scans in choices])}. Write the scan's whole path, or add "
+            "split and label columns"
+        )
+    return narrowed[0]
+
+
+def _class_of(cell: str) -> str | None:
+    return class_named(cell) or answer_named(cell)

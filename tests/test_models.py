@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import pytest
+import timm
+import torch
+from helpers import TINY
+from safetensors.torch import save_file
+
+from ctprep import CtprepError
+from train import baseline
+from train.inference import probabilities, with_batch_norm_folded
+from train.settings import recipe
+
+
+def build(name, classes=2, **changes):
+    torch.manual_seed(0)
+    return replace(recipe(name), **TINY | changes).build(classes).eval()
+
+
+def slices(count, size=32):
+    return torch.randint(256, (count, size, size), dtype=torch.uint8)
+
+
+def test_the_recipes_are_the_papers():
+    e2d = build("e2d", backbone=recipe("e2d").backbone)
+    assert [tuple(layer.weight.shape) for layer in e2d.head] == [(224, 1536), (1, 224)]
+    ctnet = recipe("ctnet")
+    assert [ctnet.lr_at(e) for e in (49, 50, 99, 100)] == pytest.approx([1e-2, 1e-3, 1e-3, 1e-4])
+    assert ctnet.build(2).backbone.conv1.in_channels == 32
+    assert build("ctnet", head="fc").transformer is None
+
+
+@pytest.mark.parametrize("name", ["e2d", "ctnet", "baseline"])
+@pytest.mark.parametrize("backbone", ["test_vit", "test_convnext", "test_mambaout", "densenet121"])
+def test_any_backbone_works(name, backbone):
+    result = probabilities(build(name, 3, backbone=backbone, size=64), slices(4, 64), [2, 2])
+    assert result.shape == (4 if name == "e2d" else 2, 3)
+    assert result.sum(dim=1).tolist() == pytest.approx([1] * len(result))
+
+
+def test_padding_and_chunking_do_not_change_the_baselines_result(monkeypatch):
+    model, pixels = build("baseline"), slices(11)
+    alone = torch.cat([probabilities(model, part, [len(part)]) for part in pixels.split([2, 8, 1])])
+    torch.testing.assert_close(probabilities(model, pixels, [2, 8, 1]), alone)
+    monkeypatch.setattr(baseline, "PIXELS_AT_ONCE", 3 * 32 * 32)
+    torch.testing.assert_close(probabilities(model, pixels, [2, 8, 1]), alone)
+
+
+@pytest.mark.parametrize("backbone", ["test_efficientnet", "test_resnet", "densenet121"])
+def test_folding_batch_norm_changes_no_probability(backbone):
+    model, pixels = build("e2d", backbone=backbone), slices(8)
+    for _ in range(20):
+        model.train()(model.arrange(pixels))
+    folded = with_batch_norm_folded(model)
+    assert len(folded.state_dict()) < len(model.state_dict())
+    expected = probabilities(model, pixels, [8])
+    torch.testing.assert_close(probabilities(folded, pixels, [8]), expected, atol=1e-5, rtol=0)
+
+
+def test_local_colour_weights_read_grey_as_they_would_read_it_thrice():
+    colour = timm.create_model("test_resnet").eval()  # it expects 0.5 ± 0.5 in each channel
+    save_file(colour.state_dict(), "weights.safetensors")
+    images = slices(2)[:, None]
+    expected = colour.forward_features((images / 127.5 - 1).expand(-1, 3, -1, -1))
+    found = build("e2d", weights="weights.safetensors").feature_maps(images)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_weights_that_cannot_be_had_are_an_error(monkeypatch, tmp_path):
+    def offline(*args, **options):
+        raise ConnectionError("no route to the hub")
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
+    with pytest.raises(CtprepError, match="no route to the hub"):
+        build("e2d", weights="hub")
+    save_file({"other": torch.zeros(1)}, "other.safetensors")
+    for weights in ("absent.pth", "other.safetensors"):
+        with pytest.raises(CtprepError, match=weights):
+            build("e2d", weights=weights)
+    with pytest.raises(CtprepError, match="no model 'resnet9000'"):
+        build("e2d", backbone="resnet9000")

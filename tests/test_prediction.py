@@ -1,0 +1,205 @@
+"""Prediction, evaluation and explanation with trained runs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, crop, invoke, read_csv
+from PIL import Image
+from pytorch_grad_cam import GradCAMPlusPlus
+
+import ctprep
+from ctprep import CtprepError
+from ctprep.phantom import write_dataset
+from ctprep.sources.images import Stack
+from train import ablate, evaluate, explain, fit, predict
+from train.ensemble import Ensemble, View
+from train.gradcam import grad_cam_pp
+
+SCAN = "val/covid/ct_scan_0"
+
+
+@pytest.fixture(scope="module")
+def runs(phantom_store, tmp_path_factory):
+    root, options = (
+        tmp_path_factory.mktemp("runs"),
+        TINY | {"device": "cpu", "size": 64, "slices": 3},
+    )
+    return {
+        "e2d": fit("e2d", phantom_store, root / "e2d", **options | {"lr": 2e-3, "epochs": 3}),
+        "ctnet": fit("ctnet", phantom_store, root / "ctnet", **options),
+        "baseline": fit("baseline", phantom_store, root / "baseline", **options | {"slices": None}),
+        "folds": fit(
+            "e2d", phantom_store, root / "folds", **options | {"folds": 2, "epochs": 3, "lr": 0.01}
+        ),
+    }
+
+
+@pytest.fixture
+def source(phantom_store):
+    return phantom_store.with_name("data")
+
+
+def by_scan(runs, **options):
+    return {row["scan"]: row["probability"] for row in predict.predict(runs, **options).rows}
+
+
+@pytest.mark.parametrize("name", ["e2d", "ctnet", "baseline"])
+def test_a_probability_is_the_same_by_every_route(runs, phantom_store, source, name):
+    run = runs[name]
+    stored = by_scan(run, store=phantom_store)
+    assert len(stored) == 64 and np.ptp(list(stored.values())) > 1e-4
+    assert by_scan(run, source=source) == pytest.approx(stored, abs=1e-6)
+    assert by_scan(run, source=source / SCAN) == pytest.approx(
+        {"ct_scan_0": stored[SCAN]}, abs=1e-6
+    )
+    for row in read_csv(run.folder / "predictions.csv"):
+        assert float(row["probability"]) == pytest.approx(stored[row["scan"]], abs=1e-5)
+
+
+def test_ensembles_average_checkpoints_and_then_runs(runs, phantom_store):
+    def of(runs, *checkpoints):
+        return by_scan(Ensemble(runs, checkpoints=checkpoints), store=phantom_store, split="val")[
+            SCAN
+        ]
+
+    folds = [runs["folds"].folder / f"fold-{i}" for i in range(2)]
+    members = [of(fold, name) for fold in folds for name in ("best-auc", "best-f1")]
+    assert of(runs["folds"]) == pytest.approx(np.mean(members)) and np.ptp(members) > 1e-4
+    assert of([runs["folds"], runs["ctnet"]]) == pytest.approx(
+        (np.mean(members) + of(runs["ctnet"])) / 2
+    )
+
+
+def test_an_ensemble_decodes_each_slice_once(runs, source, monkeypatch):
+    loaded, load = [], Stack.load
+    monkeypatch.setattr(
+        Stack, "load", lambda stack, index: loaded.append(index) or load(stack, index)
+    )
+    predict.predict(list(runs.values()), source=source / SCAN)
+    assert sorted(loaded) == list(range(len(list((source / SCAN).iterdir()))))
+
+
+def test_runs_cropped_differently_join_on_raw_scans_only(runs, source):
+    crop(source, k=3, size=64)
+    other = fit("e2d", out="other", device="cpu", **TINY)
+    with pytest.raises(CtprepError, match="k is 3, not 5"):
+        predict.predict(runs["e2d"], store="data.zarr")
+    first, second, both = (
+        by_scan(chosen, source=source / SCAN)["ct_scan_0"]
+        for chosen in (runs["e2d"], other, [runs["e2d"], other])
+    )
+    assert both == pytest.approx((first + second) / 2)
+
+
+def test_the_command_writes_the_challenges_files_and_lists_failures(runs, source):
+    shutil.copytree(source / "test", "test")
+    Path("test/ct_scan_3/2.jpg").write_bytes(b"")
+    arguments = (runs["e2d"].folder, "--source", "test", "--challenge")
+    assert "ct_scan_3/2.jpg is empty" in invoke(predict.main, *arguments, status=1).stderr
+    rows = read_csv("predictions/predictions.csv")
+    assert [row["scan"] for row in rows] == [f"ct_scan_{i}" for i in range(8) if i != 3]
+    assert [row["scan"] for row in read_csv("predictions/failures.csv")] == ["ct_scan_3"]
+    for name, positive in (("covid", True), ("non-covid", False)):
+        expected = [row["scan"] for row in rows if (float(row["probability"]) >= 0.5) == positive]
+        assert Path(f"predictions/{name}.csv").read_text().split() == expected
+
+    invoke(predict.main, *arguments[:3], "--skip-bad-slices")
+    assert [path.name for path in Path("predictions").iterdir()] == ["predictions.csv"]
+
+
+def test_a_damaged_stored_scan_gets_no_probability(runs, phantom_store):
+    shutil.copytree(phantom_store, "data.zarr")
+    Path(ctprep.open()[SCAN].path, "0/c.0.0.0").unlink()
+    result = predict.predict(runs["e2d"], store="data.zarr", split="val")
+    assert len(result.rows) == 15 and [failure.scan for failure in result.failures] == [SCAN]
+
+
+def test_wrong_calls_are_explained(runs, phantom_store):
+    run, store = runs["e2d"].folder, ("--store", phantom_store)
+    for arguments, message in [
+        (("absent", *store), "not a finished run"),
+        ((run, *store, "--out", run), "is a run"),
+        ((run, *store, "--challenge"), "several scans are called"),
+        ((run, *store, "--split", "extra"), "test or train or val or all"),
+    ]:
+        assert message in invoke(predict.main, *arguments, status=2).stderr
+    assert "has a label" in invoke(evaluate.main, run, *store, status=2).stderr
+    assert "no scan 'x'" in invoke(explain.main, run, "--scan", "x", status=2).stderr
+
+
+def test_a_damaged_or_newer_run_is_refused(runs, phantom_store):
+    shutil.copytree(runs["e2d"].folder, "run")
+    torch.save({"weight": torch.zeros(1)}, "run/best-auc.safetensors")  # a pickle is never loaded
+    with pytest.raises(CtprepError, match="damaged"):
+        predict.predict("run", store=phantom_store)
+    Path("run/settings.json").write_text('{"format": 99}')
+    with pytest.raises(CtprepError, match="format version 99"):
+        predict.predict("run", store=phantom_store)
+
+
+def test_evaluation_says_which_scans_chose_the_checkpoint(runs, phantom_store):
+    single = evaluate.evaluate(runs["e2d"], phantom_store, "val")
+    assert single["chose_checkpoint"] and single["scan_f1"] == runs["e2d"].metrics["scan_f1"]
+    result = invoke(
+        evaluate.main, runs["folds"].folder, "--store", phantom_store, "--split", "Validation"
+    )
+    assert "played no part" in result.stdout
+    assert json.loads(Path("evaluation/metrics.json").read_text())["scans"] == 16
+
+
+def test_evaluation_refuses_patients_seen_in_training_under_any_name(runs, phantom_store, source):
+    with pytest.raises(CtprepError, match="seen in training"):
+        evaluate.evaluate(runs["folds"], phantom_store, "train")
+    write_dataset("data", scans=6, slices=6, size=128, seed=7, jobs=1)  # the same ids, other people
+    crop(size=64)
+    assert not evaluate.evaluate(runs["e2d"], split="all")["chose_checkpoint"]
+    shutil.copytree(source / "train/covid/ct_scan_4", "data/test/covid/renamed")
+    crop(size=64)
+    with pytest.raises(CtprepError, match="test/covid/renamed"):
+        evaluate.evaluate(runs["e2d"], split="all")
+    assert evaluate.evaluate(runs["e2d"], split="all", skip_seen=True)["scans"] == 6
+
+
+def test_grad_cam_equals_the_reference_library(runs, phantom_store):
+    model = runs["e2d"].load_model("last", torch.device("cpu"))
+    pixels = View.of(runs["e2d"]).read(ctprep.open(phantom_store)[SCAN])
+    reference = GradCAMPlusPlus(model, [model.backbone.layer4])
+    expected = reference(model.arrange(pixels).float(), [lambda logits: 1e3 * logits[1]] * 3)
+    model.head[1].weight.data *= 1e3  # as the library's epsilon swamps small gradients
+    np.testing.assert_allclose(grad_cam_pp(model, pixels, 1), expected, atol=0.01)
+
+
+def test_explanations_map_back_onto_the_source(runs, source):
+    found = explain.explain(list(runs.values()), SCAN)
+    for one in found:
+        number, (top, bottom, left, right) = one.slices[-1], one.boxes[-1]
+        np.testing.assert_array_equal(one.sources[-1], Image.open(source / SCAN / f"{number}.jpg"))
+        heat = one.heat_on_source(-1)
+        assert heat[top:bottom, left:right].sum() == pytest.approx(heat.sum())
+    assert found[0].probability == pytest.approx(
+        by_scan(runs["e2d"], source=source / SCAN)["ct_scan_0"], abs=1e-5
+    )
+    invoke(explain.main, runs["e2d"].folder, runs["ctnet"].folder, "--scan", SCAN)
+    assert np.asarray(Image.open("explanation.png")).std() > 20
+
+
+def test_the_ablation_builds_its_tables_and_resumes():
+    write_dataset("data", scans=6, slices=6, size=96, jobs=1)
+    small = ("--backbone", "test_resnet", "--weights", "none", "--size", 32, "--store-size", 32)
+    arguments = ("data", *small, "--epochs", 1, "--epochs", "ctnet=2", "--seeds", 1)
+    text = invoke(ablate.main, *arguments).stdout
+    assert text.count("Phantom result: Scan F1") == 3 and text.count("Published: Scan F1") == 3
+    score = json.loads(Path("ablation/runs/e2d-whole-random-16-seed0/metrics.json").read_text())
+    assert (
+        f"| Neither step | {100 * score['slice_f1']:.2f} | {100 * score['scan_f1']:.2f} | 80.41 |"
+        in text
+    )
+    assert ctprep.open("ablation/stores/whole.zarr").params.alpha == 1
+
+    again = invoke(ablate.main, *arguments, "--table", "ctnet", "--seeds", 2, "--format", "latex")
+    assert again.stderr.count("finished already") == 6 and r"$\pm$" in again.stdout
+    assert len(read_csv("ablation/runs/ctnet-whole-fc-seed1/history.csv")) == 2

@@ -1,0 +1,241 @@
+"""The papers' result tables, from a source: every store and every run that they need."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+import ctprep
+from ctprep import CtprepError
+from ctprep.cli import common
+from ctprep.summary import counted
+from ctprep.tables import Table
+from train import command
+from train.experiment import fit
+from train.files import write_file
+from train.hardware import keep_freed_memory
+from train.settings import MODELS
+
+STORES: dict[str, dict[str, Any]] = {
+    "whole": {"spatial": False, "alpha": 1},
+    "spatial": {"alpha": 1},
+    "slice": {"spatial": False},
+    "cropped": {},
+    "lungs": {"method": "lungs"},
+}
+
+
+class Experiment(NamedTuple):
+    model: str
+    store: str
+    changes: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "-".join([self.model, self.store, *(str(value) for _, value in self.changes)])
+
+
+def _e2d(store: str, sampler: str, slices: int = 16) -> Experiment:
+    return Experiment("e2d", store, (("sampler", sampler), ("slices", slices)))
+
+
+_READS = {"whole": "whole scans", "cropped": "cropped"}
+_BASELINES = {f"Baseline, {text}": Experiment("baseline", store) for store, text in _READS.items()}
+TABLES: dict[str, tuple[str, dict[str, Experiment]]] = {
+    "table-3": (
+        "Table 3: samplers",
+        _BASELINES
+        | {
+            f"E2D, {slices} slices, {sampler}": _e2d("cropped", sampler, slices)
+            for sampler in ("random", "kds", "kds-depth")
+            for slices in (8, 16)
+        },
+    ),
+    "table-4": (
+        "Table 4: the steps of SSFL++, for E2D on 16 slices",
+        {
+            "Neither step": _e2d("whole", "random"),
+            "Spatial step": _e2d("spatial", "random"),
+            "Slice step": _e2d("slice", "random"),
+            "Both steps": _e2d("cropped", "random"),
+            "Both steps and KDS": _e2d("cropped", "kds"),
+            "--method lungs and KDS": _e2d("lungs", "kds"),
+        },
+    ),
+    "ctnet": (
+        "CTNet's Table 2",
+        _BASELINES
+        | {
+            f"CTNet ({title}), {text}": Experiment("ctnet", store, (("head", head),))
+            for store, text in _READS.items()
+            for head, title in (("fc", "FC"), ("fused", "fused"))
+        },
+    ),
+}
+SCORES = {"slice_f1": "Slice F1", "scan_f1": "Scan F1"}
+
+
+def ablate(
+    source: Sequence[str] | str,
+    out: str = "ablation",
+    *,
+    tables: Sequence[str] = tuple(TABLES),
+    seeds: int = 3,
+    cropping: dict[str, Any] | None = None,
+    training: dict[str, dict[str, Any]] | None = None,
+    progress: bool = False,
+) -> tuple[list[Table], list[str]]:
+    """Build what is missing in `out`. Returns the tables, and the scans that could not be read.
+
+    `cropping` holds keywords of `ctprep.crop`, and `training` those of `fit` for each model.
+    """
+    experiments = list(dict.fromkeys(e for name in tables for e in TABLES[name][1].values()))
+    stores = {e.store: Path(out, "stores", f"{e.store}.zarr") for e in experiments}
+    failed: dict[str, str] = {}
+    for name, path in stores.items():
+        summary = ctprep.crop(source, path, **STORES[name], **(cropping or {}), progress=progress)
+        failed |= dict(summary.failures)
+        if progress:
+            common.tell(summary)
+    results: dict[Experiment, list[dict[str, Any]]] = {e: [] for e in experiments}
+    for seed in range(seeds):
+        for number, experiment in enumerate(experiments, 1 + seed * len(experiments)):
+            if progress:
+                common.tell(f"Run {number} of {seeds * len(experiments)}.")
+            options = (training or {}).get(experiment.model, {}) | dict(experiment.changes)
+            folder = Path(out, "runs", f"{experiment.name}-seed{seed}")
+            store = stores[experiment.store]
+            run = fit(experiment.model, store, folder, seed=seed, progress=progress, **options)
+            results[experiment].append(run.metrics)
+
+    opened = ctprep.open(next(iter(stores.values())))
+    is_phantom = any(
+        Path(root, ctprep.phantom.MARKER).exists() for root in {s.entry.source for s in opened}
+    )
+    data = "Phantom result" if is_phantom else "This data"
+    return [_table(name, results, data, seeds) for name in tables], list(failed)
+
+
+def _table(name: str, results: dict[Experiment, list[dict]], data: str, seeds: int) -> Table:
+    title, experiments = TABLES[name]
+    published = json.loads((files("ctprep.manifests") / "published-scores.json").read_bytes())[name]
+    scores = [s for s in SCORES if any(s in results[e][0] for e in experiments.values())]
+
+    def ours(runs: list[dict[str, Any]], score: str) -> str:
+        if score not in runs[0]:
+            return "-"
+        values = [100 * metrics[score] for metrics in runs]
+        spread = f" ± {statistics.stdev(values):.2f}" if seeds > 1 else ""
+        return f"{statistics.mean(values):.2f}{spread}"
+
+    def theirs(row: str, score: str) -> str:
+        return f"{published[row][score]:.2f}" if score in published.get(row, {}) else "-"
+
+    return Table(
+        title,
+        ["", *[SCORES[score] for score in scores] * 2],
+        [
+            [
+                row,
+                *(ours(results[experiment], s) for s in scores),
+                *(theirs(row, s) for s in scores),
+            ]
+            for row, experiment in experiments.items()
+        ],
+        spans=["", *[f"{data}:"] * len(scores), *["Published:"] * len(scores)],
+        note=(
+            f"Macro F1 in percent; mean and standard deviation over {counted(seeds, 'seed')}, on "
+            "the validation scans, which also chose the checkpoints. Published: the papers' own "
+            "figures, on COV19-CT-DB."
+        ),
+    )
+
+
+def _for_models(text: str, kind: type, option: str) -> dict[str, Any]:
+    """`20` for every model, or `ctnet=120` for one."""
+    model, equals, value = text.partition("=")
+    try:
+        return (
+            {model: kind(value)}
+            if equals and model in MODELS
+            else dict.fromkeys(MODELS, kind(text))
+        )
+    except ValueError:
+        raise CtprepError(f"--{option} takes VALUE or MODEL=VALUE: {text!r}") from None
+
+
+PER_MODEL = {"backbone": str, "weights": str, "size": int, "epochs": int, "batch": int, "lr": float}
+
+
+def _per_model_options(function: Any) -> Any:
+    for name in reversed(PER_MODEL):
+        text = "For every model, or for the one named."
+        function = click.option(f"--{name}", metavar="[MODEL=]VALUE", multiple=True, help=text)(
+            function
+        )
+    return function
+
+
+@click.command("ablate", cls=common.Command)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", default="ablation", help="Holds the stores and runs.")
+@click.option(
+    "--table", "tables", type=click.Choice(list(TABLES)), multiple=True, show_default="all"
+)
+@click.option("--seeds", type=click.IntRange(1, 100), default=3)
+@click.option(
+    "--format", "style", type=click.Choice(["markdown", "latex", "table"]), default="markdown"
+)
+@click.option("--store-size", default=ctprep.Params.size, help="Side of a stored slice.")
+@common.labels_option
+@common.exclude_option
+@common.hu_offset_option
+@common.skip_bad_slices_option
+@_per_model_options
+@command.positive_option
+@command.device_option
+def main(
+    sources: Sequence[str],
+    out: str,
+    tables: Sequence[str],
+    seeds: int,
+    style: str,
+    store_size: int,
+    positive: str | None,
+    device: str,
+    **options: Any,
+) -> None:
+    """Build the stores and runs behind the papers' result tables, and print those.
+
+    The same command resumes where it was stopped.
+    """
+    keep_freed_memory()
+    training = {model: {"positive": positive, "device": device} for model in MODELS}
+    for name, kind in PER_MODEL.items():
+        for text in sorted(options.pop(name), key=lambda text: "=" in text):
+            for model, value in _for_models(text, kind, name).items():
+                training[model][name] = value
+    built, failed = ablate(
+        sources,
+        out,
+        tables=tables or tuple(TABLES),
+        seeds=seeds,
+        cropping=options | {"size": store_size},
+        training=training,
+        progress=True,
+    )
+    for kind_of_file, suffix in (("markdown", "md"), ("latex", "tex")):
+        text = "\n\n".join(table.render(kind_of_file) for table in built)
+        write_file(Path(out, f"tables.{suffix}"), f"{text}\n".encode())
+    click.echo("\n\n".join(table.render(style) for table in built))
+    if failed:
+        common.tell(f"{counted(len(failed), 'scan')} could not be read and played no part.")
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Scores on held-out or external scans, with the threshold fixed beforehand."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import click
+
+import ctprep
+from ctprep import CtprepError, Scan, Store
+from ctprep.cli import common
+from ctprep.progress import progress_bar
+from ctprep.summary import counted, some_of
+from train import command
+from train.ensemble import Ensemble, Runs
+from train.hardware import keep_freed_memory
+from train.metrics import THRESHOLD
+from train.outputs import output_folder, write_scores
+from train.run import Run
+from train.scores import Answers, describe
+
+
+def evaluate(
+    runs: Runs,
+    store: str | os.PathLike[str] = "data.zarr",
+    split: str = "test",
+    out: str | os.PathLike[str] = "evaluation",
+    *,
+    threshold: float = THRESHOLD,
+    checkpoints: Sequence[str] = (),
+    skip_seen: bool = False,
+    device: str = "auto",
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Score the mean of `runs` on a split ("all" takes every scan), and return metrics.json."""
+    ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
+    opened = ctprep.open(store)
+    in_split = ensemble.scans_in(opened, split)
+    scans = [scan for scan in in_split if scan.label is not None]
+    if not scans:
+        raise CtprepError(
+            f"no scan of the split {split!r} has a label. Add labels with `ctprep crop --labels`, "
+            "or get probabilities from `python -m train.predict`"
+        )
+    if unknown := {scan.label for scan in scans} - set(ensemble.classes.names):
+        raise CtprepError(f"the label {unknown.pop()!r} is not among {ensemble.classes.names}")
+    left_out = {"unlabelled": len(in_split) - len(scans), "seen in training": 0}
+
+    patients = ctprep.patient_groups(opened)
+    trained_on = _patients_seen(ensemble.runs, "train", opened, patients)
+    if seen := [scan.id for scan in scans if patients[scan.id] in trained_on]:
+        if not skip_seen or len(seen) == len(scans):
+            raise CtprepError(
+                f"{counted(len(seen), 'scan')} of these {len(scans):,} belong to patients seen in "
+                f"training: {some_of(seen)}. Choose another --split, or pass --skip-seen to score "
+                "the rest"
+            )
+        scans = [scan for scan in scans if patients[scan.id] not in trained_on]
+        left_out["seen in training"] = len(seen)
+    validated_on = _patients_seen(ensemble.runs, "validation", opened, patients)
+
+    folder = output_folder(out)
+    rows = []
+    with progress_bar("evaluate", len(scans), "scans", show=progress) as bar:
+        for _, answer in ensemble.answer(scans, opened.params):
+            if isinstance(answer, CtprepError):
+                raise answer
+            rows.append(answer)
+            bar.update()
+    answers = Answers.from_rows(scans, ensemble.classes, rows, ensemble.per_slice)
+    return write_scores(
+        folder,
+        replace(answers, threshold=threshold),
+        patients,
+        data=f"Split {split}",
+        chose_checkpoint=any(patients[scan.id] in validated_on for scan in scans),
+        runs=[str(run.folder) for run in ensemble.runs],
+        left_out=left_out,
+    )
+
+
+def _patients_seen(runs: list[Run], role: str, store: Store, patients: dict[str, str]) -> set[str]:
+    """The store's patients that had this role, known by pixels or patient, whatever their id."""
+    contents, named, ids = set(), set(), set()
+    for run in runs:
+        for row in run.seen:
+            if row["role"] == role:
+                contents.add(row["content"])
+                named.add(row["patient"])
+                if run.store == store.path:  # ids alone repeat from one dataset to the next
+                    ids.add(row["scan"])
+
+    named.discard(None)
+
+    def is_seen(scan: Scan) -> bool:
+        return scan.entry.content in contents or scan.entry.patient in named or scan.id in ids
+
+    return {patients[scan.id] for scan in store if is_seen(scan)}
+
+
+@click.command("evaluate", cls=common.Command)
+@command.runs_argument
+@common.store_option
+@click.option("--split", metavar="NAME", default="test", help="A split of the store, or `all`.")
+@click.option("--out", metavar="DIR", default="evaluation")
+@command.threshold_option
+@command.checkpoint_option
+@click.option("--skip-seen", is_flag=True, help="Leave out patients seen in training.")
+@command.device_option
+def main(out: str, **options: Any) -> None:
+    """Score the mean of the RUNs on labelled scans that did not train them."""
+    keep_freed_memory()
+    summary = evaluate(out=out, progress=True, **options)
+    click.echo(describe(summary))
+    for reason, count in summary["left_out"].items():
+        if count:
+            common.tell(f"Left out {counted(count, 'scan')}: {reason}.")
+    common.tell(f"Wrote the scores and plots to {out}.")
+
+
+if __name__ == "__main__":
+    main()
