@@ -43,7 +43,7 @@ def phantom_store(tmp_path_factory):
     """Enough small phantoms to learn from, cropped."""
     root = tmp_path_factory.mktemp("phantoms")
     write_dataset(root / "data", jobs=1, **PHANTOMS)
-    crop(root / "data", root / "data.zarr", size=64)
+    crop(root / "data", root / "data.zarr", size=64, k=1)
     return root / "data.zarr"
 
 

@@ -13,7 +13,12 @@ from train.scores import Answers, describe, summarise
 def answers(truth, rows, centres=None):
     names = tuple("abcd"[: rows[0].shape[1]])
     scans = [
-        SimpleNamespace(label=names[true], columns={"Data_Center": centres[i]} if centres else {})
+        SimpleNamespace(
+            label=names[true],
+            split=None,
+            patient=None,
+            columns={"Data_Center": centres[i]} if centres else {},
+        )
         for i, true in enumerate(truth)
     ]
     return Answers.from_rows(scans, Classes(names, "b" if len(names) == 2 else None), rows, True)

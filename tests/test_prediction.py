@@ -86,7 +86,7 @@ def test_an_ensemble_decodes_each_slice_once(runs, source, monkeypatch):
 def test_runs_cropped_differently_join_on_raw_scans_only(runs, source):
     crop(source, k=3, size=64)
     other = fit("e2d", out="other", device="cpu", **TINY)
-    with pytest.raises(CtprepError, match="k is 3, not 5"):
+    with pytest.raises(CtprepError, match="k is 3, not 1"):
         predict.predict(runs["e2d"], store="data.zarr")
     first, second, both = (
         by_scan(chosen, source=source / SCAN)["ct_scan_0"]
@@ -155,10 +155,10 @@ def test_evaluation_refuses_patients_seen_in_training_under_any_name(runs, phant
     with pytest.raises(CtprepError, match="seen in training"):
         evaluate.evaluate(runs["folds"], phantom_store, "train")
     write_dataset("data", scans=6, slices=6, size=128, seed=7, jobs=1)  # the same ids, other people
-    crop(size=64)
+    crop(size=64, k=1)
     assert not evaluate.evaluate(runs["e2d"], split="all")["chose_checkpoint"]
     shutil.copytree(source / "train/covid/ct_scan_4", "data/test/covid/renamed")
-    crop(size=64)
+    crop(size=64, k=1)
     with pytest.raises(CtprepError, match="test/covid/renamed"):
         evaluate.evaluate(runs["e2d"], split="all")
     assert evaluate.evaluate(runs["e2d"], split="all", skip_seen=True)["scans"] == 6

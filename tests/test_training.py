@@ -21,8 +21,8 @@ from train.predict import predict
 
 CPU = TINY | {"device": "cpu"}
 LEARN = {
-    "e2d": {"slices": 8, "epochs": 12, "lr": 2e-3},
-    "ctnet": {"slices": 8, "epochs": 50, "batch": 8},
+    "e2d": {"slices": 8, "epochs": 10, "lr": 2e-3},
+    "ctnet": {"slices": 8, "epochs": 40, "batch": 8},
     "baseline": {"slices": None, "epochs": 20, "lr": 2e-3},
 }
 
@@ -48,7 +48,7 @@ def test_models_learn_the_phantom_and_nothing_from_shuffled_labels(phantom_store
         for i, path in enumerate(sorted(Path("data").glob("*/*")))
     ]
     Path("labels.csv").write_text("\n".join(["scan,label", *rows]))
-    crop(size=64, labels="labels.csv")
+    crop(size=64, k=1, labels="labels.csv")
     assert fit(name, out="shuffled", **options).metrics["scan_f1"] < 0.8
 
 

@@ -72,14 +72,19 @@ def _create_backbone(settings: Settings, channels: int) -> Any:
     if not timm.is_model(name) and ":" not in name:
         raise CtprepError(f"timm has no model {name!r}; timm.list_models() names them all")
     options: dict[str, Any] = {"num_classes": 0, "in_chans": channels}
-    if weights not in (HUB, RANDOM):
+    if is_file := weights not in (HUB, RANDOM):
         if not Path(weights).is_file():
             raise CtprepError(f"--weights takes {HUB}, {RANDOM} or a file; {weights} is no file")
         options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
     optional: dict[str, Any] = {"img_size": settings.size, "drop_path_rate": settings.drop_path}
     while True:
         try:
-            return timm.create_model(name, pretrained=weights != RANDOM, **options, **optional)
+            with torch.random.fork_rng(devices=[]):
+                untrained = timm.create_model(name, **options, **optional) if is_file else None
+            backbone = timm.create_model(name, pretrained=weights != RANDOM, **options, **optional)
+            if untrained is not None:
+                _require_loaded(backbone, untrained)
+            return backbone
         except Exception as error:  # the hub's client and the file formats each raise their own
             refused = [option for option in optional if f"'{option}'" in str(error)]
             if isinstance(error, TypeError) and refused:  # timm has no list of who takes what
@@ -93,3 +98,12 @@ def _create_backbone(settings: Settings, channels: int) -> Any:
                 f"cannot load weights for {name} from {origin}: {cause}\nPass --weights FILE for "
                 f"a local copy, or --weights {RANDOM} to start from random weights"
             ) from None
+
+
+def _require_loaded(backbone: nn.Module, untrained: nn.Module) -> None:
+    """When timm adapts a file to one channel, it passes over what the file lacks."""
+    for (name, found), random in zip(
+        backbone.named_parameters(), untrained.parameters(), strict=True
+    ):
+        if found.ndim > 1 and random.any() and torch.equal(found, random):
+            raise ValueError(f"it has no {name}")

@@ -15,7 +15,7 @@ from ctprep.params import STANDARD_WINDOW
 from ctprep.volume import HuScale
 
 AIR, LUNG, FAT, MUSCLE, BLOOD, MARROW, BONE, OUTSIDE = -1000, -850, -100, 45, 60, 220, 700, -2000
-GROUND_GLASS = -480
+GROUND_GLASS = -400
 ANGLES = np.linspace(0, 2 * np.pi, 96, endpoint=False)
 SUBPIXEL_BITS = 4
 
@@ -219,10 +219,10 @@ def _grow_vessels(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.
 
 def _place_patches(rng: np.random.Generator) -> np.ndarray:
     """x, y, depth, radius and reach in depth. They lie at the edge and back, as in COVID-19."""
-    count = int(rng.integers(4, 7))
-    patches = rng.uniform([0.38, -0.15, 0, 0.11, 0.17], [0.6, 0.5, 0, 0.18, 0.27], (count, 5))
-    patches[:, 0] *= rng.permutation(np.resize([-1, 1], count))
-    patches[:, 2] = np.linspace(0.25, 0.72, count) + rng.uniform(-0.04, 0.04, count)
+    count = int(rng.integers(6, 9))
+    patches = rng.uniform([0.4, -0.1, 0, 0.14, 0.2], [0.6, 0.45, 0, 0.2, 0.3], (count, 5))
+    patches[:, 0] *= np.resize(rng.permutation([-1, 1]), count)
+    patches[:, 2] = np.linspace(0.2, 0.72, count) + rng.uniform(-0.04, 0.04, count)
     return patches
 
 
