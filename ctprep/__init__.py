@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ctprep.in_memory import RawScans
     from ctprep.job import crop
     from ctprep.params import Params
+    from ctprep.quality.findings import check
     from ctprep.quality.patients import patient_groups
     from ctprep.store.reader import Scan, Store, open
     from ctprep.summary import Summary
@@ -27,6 +28,7 @@ __all__ = [
     "Store",
     "StoreError",
     "Summary",
+    "check",
     "crop",
     "crop_volume",
     "open",
@@ -39,6 +41,7 @@ _HOMES = {
     "crop_volume": "cropping",
     "crop": "job",
     "Params": "params",
+    "check": "quality.findings",
     "patient_groups": "quality.patients",
     "RawScans": "in_memory",
     "Scan": "store.reader",

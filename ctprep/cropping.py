@@ -13,6 +13,7 @@ import numpy as np
 
 from ctprep.errors import BadSliceError, CtprepError, ScanError
 from ctprep.methods import ssfl
+from ctprep.methods.lungs import lung_box
 from ctprep.methods.window import best_window, window_length
 from ctprep.params import Params, check_size
 from ctprep.volume import ArrayVolume, Volume
@@ -21,7 +22,9 @@ from ctprep.volume import ArrayVolume, Volume
 MEASURE_PIXELS = 32 * 512 * 512
 RESIZE_PIXELS = 8 * 384 * 384
 
-MEASURES = {"ssfl": ssfl.measure, "ssfl-mean": ssfl.measure_mean}
+MEASURES = {"ssfl": ssfl.measure, "ssfl-mean": ssfl.measure_mean, "lungs": ssfl.measure}
+# The side of the small copy of each slice that lungs are found in, and that quality is judged on.
+LUNG_SCOUT, QUALITY_SCOUT = 128, 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Measured:
     boxes: np.ndarray  # top, bottom, left, right; ends exclusive
     areas: np.ndarray
     window: tuple[int, int]
+    scout: np.ndarray  # uint8 (slices, side, side): small copies in the standard window
+    lungs_found: bool | None  # None where the method does not look
     skipped: list[str]  # why each unreadable slice was left out
 
 
@@ -79,12 +84,14 @@ class _Part(NamedTuple):
     shapes: np.ndarray
     boxes: np.ndarray
     areas: np.ndarray
+    scout: np.ndarray
 
 
 def measure(
     volume: Volume, params: Params, *, threads: int = 1, skip_bad_slices: bool = False
 ) -> Measured:
     """Load every slice of `volume`, and find its boxes, areas and window."""
+    side = LUNG_SCOUT if params.method == "lungs" else QUALITY_SCOUT
     skipped: dict[int, str] = {}
 
     def skip(index: int, cause: str) -> None:
@@ -108,7 +115,11 @@ def measure(
             indices = list(run)
             images = [loaded[index] for index in indices]
             boxes, areas = MEASURES[params.method](images, k=params.k, t=params.t)
-            parts.append(_Part(np.array(indices), np.tile(shape, (len(indices), 1)), boxes, areas))
+            scout = np.empty((len(images), side, side), np.uint8)
+            for image, small in zip(images, scout, strict=True):
+                cv2.resize(image, (side, side), small)
+            shapes = np.tile(shape, (len(indices), 1))
+            parts.append(_Part(np.array(indices), shapes, boxes, areas, scout))
         return parts
 
     with _mapper(threads) as map_blocks:
@@ -118,12 +129,29 @@ def measure(
         parts = [part for found in map_blocks(measure_block, blocks) for part in found]
     if not parts:
         raise ScanError(f"no slice can be read, such as {skipped[0]}")
-    indices, shapes, boxes, areas = map(np.concatenate, zip(*parts, strict=True))
-    window = best_window(areas, window_length(len(areas), params.alpha))
-    if not params.spatial:
-        boxes = np.zeros_like(boxes)
-        boxes[:, 1::2] = shapes
-    return Measured(indices, shapes, boxes, areas, window, [skipped[i] for i in sorted(skipped)])
+    indices, shapes, boxes, areas, scout = map(np.concatenate, zip(*parts, strict=True))
+    whole = np.stack([0 * shapes, shapes], axis=2).reshape(-1, 4)
+    length, lungs = window_length(len(areas), params.alpha), None
+    if params.method != "lungs":
+        window = best_window(areas, length)
+    elif lungs := lung_box(scout, volume.shape[1] / volume.shape[0]):
+        start, stop = lungs.window
+        first, last = best_window(areas[start:stop], min(length, stop - start))
+        window = (start + first, start + last)
+        edges = np.array(lungs.box) * shapes.repeat(2, axis=1)
+        boxes = np.where([True, False] * 2, np.floor(edges), np.ceil(edges)).astype(np.int64)
+    else:
+        boxes, window = whole, (0, len(areas))
+    return Measured(
+        indices,
+        shapes,
+        boxes if params.spatial else whole,
+        areas,
+        window,
+        scout,
+        lungs is not None if params.method == "lungs" else None,
+        [skipped[index] for index in sorted(skipped)],
+    )
 
 
 def resize_box(volume: Volume, measured: Measured, row: int, size: int) -> np.ndarray:

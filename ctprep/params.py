@@ -7,7 +7,7 @@ from typing import Any
 
 from ctprep.errors import CtprepError, ScanError
 
-METHODS = ("ssfl", "ssfl-mean")
+METHODS = ("ssfl", "ssfl-mean", "lungs")
 
 # COV19-CT-DB's window. The threshold t is a grey level in it.
 STANDARD_WINDOW = (-1150.0, 350.0)

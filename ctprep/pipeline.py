@@ -9,6 +9,8 @@ from ctprep.cropping import Measured, kept_slices, measure
 from ctprep.errors import ScanError
 from ctprep.params import Params, ReadOptions
 from ctprep.plan import described
+from ctprep.quality import thumbnails
+from ctprep.quality.flags import flags_of
 from ctprep.sources.found import Found
 from ctprep.store import layout
 from ctprep.store.files import Files
@@ -46,6 +48,11 @@ class StoreScan:
             files, layout.pixel_shard(scan.stored_id, stop - start, size), pixels
         )
 
+        small = thumbnails.shrink(measured.scout)
+        shard = layout.thumbnail_shard(scan.stored_id, len(small))
+        shown = start + int(measured.areas[start:stop].argmax())
+        preview = thumbnails.preview(volume.stored(int(measured.indices[shown])))
+
         geometry = volume.geometry
         if geometry is not None:
             geometry = Geometry(geometry.positions[measured.indices], geometry.down, geometry.right)
@@ -57,8 +64,10 @@ class StoreScan:
             skipped=measured.skipped,
             geometry={name: v.tolist() for name, v in vars(geometry).items()} if geometry else None,
             checksums=checksums,
+            thumbnail_checksums=write_array(files, shard, small),
+            preview={"slice": shown, "jpeg": preview},
         )
-        entry = described(self._entry(scan, volume, measured, details), scan)
+        entry = described(self._entry(scan, volume, measured, details, small), scan)
         if scan.alias:
             names = [f"file {index + 1}" for index in measured.indices.tolist()]
             details = replace(details, files=names, skipped=["unreadable"] * len(details.skipped))
@@ -66,13 +75,12 @@ class StoreScan:
         layout.write_scan_record(files, entry, details, ome)
         return entry
 
-    def _entry(self, scan: Found, volume: Volume, measured: Measured, details: Details) -> Entry:
+    def _entry(
+        self, scan: Found, volume: Volume, measured: Measured, details: Details, small: np.ndarray
+    ) -> Entry:
         image_pixels = measured.shapes.prod(axis=1)
         box_pixels = _box_sizes(measured.boxes).prod(axis=1)
         areas = measured.areas
-        flags = dict(volume.flags)
-        if measured.skipped:
-            flags["skipped-slices"] = f"{len(measured.skipped)} could not be read"
         return Entry(
             id=scan.id,
             source=scan.source,
@@ -90,7 +98,8 @@ class StoreScan:
             box_pixels=int(box_pixels.sum()),
             shares_removed=float((1 - box_pixels / image_pixels).sum()),
             hu_offset=volume.hu_offset,
-            flags=flags,
+            signature=thumbnails.signature(small, areas),
+            flags=flags_of(measured, is_axial=volume.geometry is not None) | volume.flags,
         )
 
 

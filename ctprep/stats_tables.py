@@ -23,18 +23,29 @@ PUBLISHED_NOTE = (
 def render_stats(
     store: Store, style: str, *, by: str | None = None, compare: str | None = None
 ) -> str:
+    if style not in ("json", "csv"):
+        return "\n\n".join(table.render(style) for table in tables(store, by, compare))
+    rows = _rows(store, by, compare)
+    if style == "json":
+        return json.dumps(rows, indent=1)
+    return to_csv([rows[0], *(row.values() for row in rows)]).rstrip("\n")
+
+
+def tables(store: Store, by: str | None = None, compare: str | None = None) -> list[Table]:
+    note = PUBLISHED_NOTE if compare in stats.PUBLISHED else ""
+    return [
+        table_1(store, _rows(store, by, compare), by=by, note=note),
+        table_2(list(store), by=by),
+    ]
+
+
+def _rows(store: Store, by: str | None, compare: str | None) -> list[Row]:
     if not len(store):
         raise CtprepError(f"{store.path} holds no scans; add some with `ctprep crop`")
     rows = stats.table1(store, by=by)
-    if compare is not None:
-        rows = _interleaved(rows, stats.load_table(compare), PurePath(compare).stem)
-    if style == "json":
-        return json.dumps(rows, indent=1)
-    if style == "csv":
-        return to_csv([rows[0], *(row.values() for row in rows)]).rstrip("\n")
-    note = PUBLISHED_NOTE if compare in stats.PUBLISHED else ""
-    tables = [table_1(store, rows, by=by, note=note), table_2(list(store), by=by)]
-    return "\n\n".join(table.render(style) for table in tables)
+    return (
+        _interleaved(rows, stats.load_table(compare), PurePath(compare).stem) if compare else rows
+    )
 
 
 def _interleaved(ours: list[Row], theirs: list[Row], name: str) -> list[Row]:

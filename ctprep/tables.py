@@ -1,6 +1,7 @@
-"""Tables as plain text, Markdown, LaTeX or CSV. Users' text stays text in each."""
+"""Tables as plain text, Markdown, LaTeX, HTML or CSV. Users' text stays text in each."""
 
 import csv
+import html
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -21,7 +22,7 @@ class Table:
     note: str = ""
 
     def render(self, style: str) -> str:
-        return {"table": _plain, "markdown": _markdown, "latex": _latex}[style](self)
+        return {"table": _plain, "markdown": _markdown, "latex": _latex, "html": _html}[style](self)
 
     def span_runs(self) -> list[tuple[str, int]]:
         return [(name, len(list(run))) for name, run in groupby(self.spans)]
@@ -101,6 +102,23 @@ def _latex(table: Table) -> str:
         r"\end{table*}",
     ]
     return "\n".join(lines)
+
+
+def _html(table: Table) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        starts = [f'<{tag} class="text">'] * table.text_columns + [f"<{tag}>"] * len(table.header)
+        inner = (
+            f"{start}{html.escape(cell)}</{tag}>"
+            for start, cell in zip(starts, cells, strict=False)
+        )
+        return f"<tr>{''.join(inner)}</tr>"
+
+    spans = "".join(f'<th colspan="{n}">{html.escape(name)}</th>' for name, n in table.span_runs())
+    return (
+        f'<div class="scroll"><table><caption>{html.escape(table.title)}</caption>'
+        f"<thead><tr>{spans}</tr>{row('th', table.header)}</thead>"
+        f"<tbody>{''.join(row('td', cells) for cells in table.rows)}</tbody></table></div>"
+    )
 
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:

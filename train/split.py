@@ -8,12 +8,11 @@ import numpy as np
 
 import ctprep
 from ctprep import CtprepError, Scan, Store
+from ctprep.quality.findings import UNFIT
 from ctprep.summary import counted, some_of
 from ctprep.vocabulary import TEST, TRAIN, VAL
 from train.classes import Classes
 from train.settings import Settings
-
-UNFIT = {"non-axial": "not axial", "no-lung": "no lung"}
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,9 @@ def make_split(store: Store, settings: Settings) -> Split:
         )
     validation = [scan for scan in usable if scan.split == VAL]
     pool = apart_from([scan for scan in usable if scan.split != VAL], VAL, "validation")
-    for flag, what in UNFIT.items():
+    for flag in UNFIT:
         flagged = [scan for scan in pool if flag in scan.flags and not settings.keep_flagged]
-        pool = without(pool, flagged, f"flagged {what} (see --keep-flagged)")
+        pool = without(pool, flagged, f"flagged {flag} (see --keep-flagged)")
     try:
         if not pool:
             raise CtprepError("no scan is left to train on")

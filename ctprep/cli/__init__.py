@@ -3,12 +3,21 @@
 import click
 
 from ctprep import __version__
-from ctprep.cli import crop, demo, manifest, stats, verify
+from ctprep.cli import check, crop, demo, manifest, report, stats, verify
 from ctprep.cli.common import Group
 
 
 @click.group(
-    cls=Group, commands=[demo.demo, manifest.manifest, crop.crop, stats.stats, verify.verify]
+    cls=Group,
+    commands=[
+        demo.demo,
+        manifest.manifest,
+        crop.crop,
+        stats.stats,
+        check.check,
+        report.report,
+        verify.verify,
+    ],
 )
 @click.version_option(__version__, prog_name="ctprep")
 def main() -> None:

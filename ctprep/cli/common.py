@@ -1,6 +1,7 @@
 """What the commands of `ctprep` and `train` share: options, and errors without a traceback."""
 
 import io
+import os
 import sys
 from typing import Any
 
@@ -46,6 +47,11 @@ class Group(Command, click.Group):
 def tell(message: object) -> None:
     """Messages go to standard error; results alone go to standard output."""
     click.echo(message, err=True)
+
+
+def refuse_existing(path: str) -> None:
+    if os.path.exists(path):
+        raise CtprepError(f"{path} exists and may hold your edits; delete it or name another file")
 
 
 store_option = click.option("--store", default="data.zarr", metavar="STORE", help="The store.")

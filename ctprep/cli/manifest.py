@@ -21,17 +21,14 @@ def manifest(
     jobs: int | None,
 ) -> None:
     """List what crop would read, as a CSV that you can edit and give to crop as its SOURCE."""
-    from ctprep.errors import CtprepError
     from ctprep.parallel import Workers
     from ctprep.sources.discover import discover, nothing_found
     from ctprep.sources.manifest import manifest_csv
     from ctprep.sources.selection import Selection
     from ctprep.summary import counted, passed_over_lines, skipped_lines
 
-    if out and Path(out).exists():
-        raise CtprepError(
-            f"{out} exists and may hold your edits; delete it or choose another --out"
-        )
+    if out:
+        common.refuse_existing(out)
     selection = Selection(labels, exclude, series)
     found, caches = discover(sources or "data", workers=Workers(jobs), progress=True)
     if not found.scans:

@@ -1,6 +1,20 @@
-from ctprep.store.reader import Store
+"""Who is one person, as far as a split must care."""
+
+from collections.abc import Iterable
+
+from ctprep.quality.duplicates import find_duplicates
+from ctprep.quality.groups import Groups
+from ctprep.store.reader import Scan
 
 
-def patient_groups(store: Store) -> dict[str, str]:
-    """For each scan id, a name that it shares with the other scans of its patient."""
-    return {scan.id: scan.patient for scan in store}
+def patient_groups(
+    scans: Iterable[Scan], duplicates: list[list[str]] | None = None
+) -> dict[str, str]:
+    """For each scan id, a name that it shares with its patient's other scans and its duplicates."""
+    scans = list(scans)
+    patients = {scan.id: scan.patient for scan in scans}
+    groups = Groups()
+    for first, *copies in find_duplicates(scans) if duplicates is None else duplicates:
+        for copy in copies:
+            groups.join(patients[first], patients[copy])
+    return {scan_id: groups.leader(patient) for scan_id, patient in patients.items()}

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 from ctprep import __version__
@@ -20,6 +21,7 @@ METADATA = "zarr.json"
 SCANS = "scans"
 INDEX = "index"
 LOCK = f"{INDEX}/writer.lock"
+THUMBNAIL, SIGNATURE = 32, 16  # sides
 CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
 
@@ -39,6 +41,7 @@ def params_digest(params: Params) -> str:
     return digest({n: v for n, v in params.to_dict().items() if n in first or v != defaults[n]})
 
 
+@lru_cache(maxsize=64)
 def scan_key(scan_id: str) -> str:
     """A folder name that is safe on every file system, whatever the id holds."""
     readable = re.sub(r"[^a-z0-9_]+", "-", scan_id.lower())[-48:].strip("-_")
@@ -51,6 +54,14 @@ def scan_folder(key: str) -> str:
 
 def pixel_shard(scan_id: str, kept: int, size: int) -> Shard:
     return Shard(f"{scan_folder(scan_key(scan_id))}/0", (kept, size, size))
+
+
+def thumbnail_shard(scan_id: str, slices: int) -> Shard:
+    return Shard(f"{scan_folder(scan_key(scan_id))}/thumbnails", (slices, THUMBNAIL, THUMBNAIL))
+
+
+def shards(entry: Entry, size: int) -> tuple[Shard, Shard]:
+    return pixel_shard(entry.id, entry.kept, size), thumbnail_shard(entry.id, entry.slices)
 
 
 def encode(document: dict[str, Any]) -> bytes:

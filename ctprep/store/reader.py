@@ -14,7 +14,7 @@ from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files, Location, files_at
-from ctprep.store.records import Details, Entry
+from ctprep.store.records import Details, Entry, Root
 from ctprep.store.shard import Shard, ShardError
 from ctprep.volume import Geometry
 
@@ -98,6 +98,13 @@ class Scan:
         with self.reporting_damage():
             yield from self._shard.read(self._files, chosen.tolist(), checksums)
 
+    def thumbnails(self) -> np.ndarray:
+        """Every source slice, uncropped, as uint8 (source slices, 32, 32)."""
+        shard = layout.thumbnail_shard(self.id, self.entry.slices)
+        checksums = self.details().thumbnail_checksums
+        with self.reporting_damage():
+            return np.stack([*shard.read(self._files, range(len(checksums)), checksums)])
+
     def to_source(self, index: int, row: ArrayLike, column: ArrayLike) -> np.ndarray:
         """The source (slice, row, column) at the centre of stored pixels, as (..., 3)."""
         source_slice = self.window[0] + int(self._checked([index])[0])
@@ -167,9 +174,10 @@ class Store:
     Scans that have gone from their source or were excluded stand apart, in `retired`.
     """
 
-    def __init__(self, files: Files, params: Params, entries: Sequence[Entry]) -> None:
+    def __init__(self, files: Files, root: Root, entries: Sequence[Entry]) -> None:
         self.path = files.root
-        self.params = params
+        self.params = params = root.params
+        self.excluded = root.excluded  # id to reason
         ordered = sorted(entries, key=lambda entry: natural_key(entry.id))
         self._scans = {e.id: Scan(files, params, e) for e in ordered if e.retired is None}
         self.retired = {e.id: Scan(files, params, e) for e in ordered if e.retired is not None}
@@ -195,9 +203,9 @@ class Store:
         return f"<Store {self.path!r}: {len(self)} scans>"
 
 
-def read_params(files: Files) -> Params:
+def require_root(files: Files) -> Root:
     try:
-        return layout.read_root(files).params
+        return layout.read_root(files)
     except FileNotFoundError:
         raise StoreError(
             f"there is no store at {files.root}; make one with `ctprep crop`, or name it with "
@@ -208,8 +216,8 @@ def read_params(files: Files) -> Params:
 def open(store: Location = "data.zarr") -> Store:
     """Open a store for reading. Only its index is read."""
     files = files_at(store)
-    params = read_params(files)
+    root = require_root(files)
     catalog = read_catalog(files)
     for key, cause in catalog.damaged.items():
         raise _damaged(key, cause, files.path(layout.scan_folder(key)))
-    return Store(files, params, list(catalog.entries.values()))
+    return Store(files, root, list(catalog.entries.values()))

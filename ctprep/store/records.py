@@ -32,6 +32,7 @@ class Entry:
     image_pixels: int  # these three are summed over all source slices
     box_pixels: int
     shares_removed: float
+    signature: str = ""  # `thumbnails.signature`, for finding duplicates
     hu_offset: int | None = None
     flags: dict[str, str] = field(default_factory=dict)  # kind to detail
     # The rest can change without cropping again.
@@ -57,3 +58,5 @@ class Details:
     skipped: list[str]
     geometry: dict[str, Any] | None  # `Geometry`, as lists
     checksums: list[int]  # of the kept slices
+    thumbnail_checksums: list[int]
+    preview: dict[str, Any]  # one whole source slice: its number, and a JPEG in base64

@@ -8,7 +8,7 @@ from ctprep.progress import progress_bar
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files, Location, files_at
-from ctprep.store.reader import Scan, read_params
+from ctprep.store.reader import Scan, require_root
 from ctprep.store.shard import Shard
 
 
@@ -21,7 +21,7 @@ class Verdict:
 def verify(store: Location = "data.zarr", *, progress: bool = False) -> Verdict:
     """Check every scan, retired ones too."""
     files = files_at(store)
-    params = read_params(files)
+    params = require_root(files).params
     catalog = read_catalog(files)
     problems = [f"scan {key} is damaged: {cause}" for key, cause in catalog.damaged.items()]
     try:
@@ -35,7 +35,9 @@ def verify(store: Location = "data.zarr", *, progress: bool = False) -> Verdict:
         scan = Scan(files, params, catalog.entries[entry_id])
         try:
             with scan.reporting_damage():
-                _check_metadata(files, layout.pixel_shard(scan.id, len(scan), params.size))
+                for shard in layout.shards(scan.entry, params.size):
+                    _check_metadata(files, shard)
+            scan.thumbnails()
             deque(scan.iter_slices(), maxlen=0)
         except DamagedScanError as error:
             return len(scan), str(error)

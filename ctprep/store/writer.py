@@ -81,16 +81,15 @@ class Writer:
 
     def incomplete(self) -> set[str]:
         """Ids of the scans whose files have been deleted or cut short since they were stored."""
-        entries = list(self.entries.values())
-        shards = [layout.pixel_shard(entry.id, entry.kept, self.params.size) for entry in entries]
-        records = [f"{shard.array.rpartition('/')[0]}/{layout.METADATA}" for shard in shards]
-        sizes = self.files.sizes([shard.name for shard in shards] + records)
+        lengths: dict[str, tuple[str, int | None]] = {}  # file to its scan, and its right length
+        for entry in self.entries.values():
+            shards = layout.shards(entry, self.params.size)
+            lengths |= {shard.name: (entry.id, shard.size) for shard in shards}
+            lengths[f"{shards[0].array.rpartition('/')[0]}/{layout.METADATA}"] = (entry.id, None)
+        found = zip(lengths.values(), self.files.sizes(list(lengths)), strict=True)
+        cut = {name for (name, right), size in found if not size or right not in (None, size)}
         expected = layout.params_digest(self.params)
-        return {
-            entry.id
-            for i, entry in enumerate(entries)
-            if sizes[i] != shards[i].size or not sizes[len(entries) + i] or entry.params != expected
-        }
+        return cut | {entry.id for entry in self.entries.values() if entry.params != expected}
 
     def begin(self, scan_ids: set[str], excluded: dict[str, str]) -> None:
         """Announce the scans that this run may change."""

@@ -1,0 +1,100 @@
+"""Everything that `check` reports, and what to do about it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ctprep.quality.duplicates import find_duplicates
+from ctprep.quality.patients import patient_groups
+from ctprep.quality.shortcuts import find_shortcuts
+from ctprep.store.reader import Scan, Store
+from ctprep.vocabulary import TEST, TRAIN, VAL
+
+# Every kind of finding, the gravest first.
+ADVICE = {
+    "split-leak": "Move these to one split, or exclude all but one side. The trainer leaves the "
+    "training side out.",
+    "label-conflict": "Find the true label, or exclude them all.",
+    "duplicate": "Keep one and exclude the rest. The trainer counts them as one patient.",
+    "shortcut": "A model can score well without looking at the lungs. Balance the classes in this "
+    "respect, and test on data where it does not hold.",
+    "non-axial": "Exclude it, or export the axial series. The trainer does not train on it.",
+    "no-lung": "Look at it in `ctprep report`, and exclude it if it is no chest CT. The trainer "
+    "does not train on it.",
+    "box-cuts-lung": "Crop with --method lungs, or with a smaller --k.",
+    "pre-cropped": "Crop with --no-spatial, or use the uncropped slices.",
+    "masked": "Use the unmasked slices, or make sure that every class is masked alike.",
+    "other-window": "Export it from HU at −1150..350, or choose --t for its window.",
+    "orientation-conflict": "Look at it in `ctprep report`; if it is flipped, convert it again.",
+    "missing-slices": "Fetch the scan again, or accept that its spacing is uneven.",
+    "skipped-slices": "Fetch the damaged files again.",
+    "repeated-slices": "Delete the repeated files, or export the scan again.",
+    "mixed-sizes": "Remove any picture that is not one of its slices.",
+    "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices.",
+    "tilt": "Its slices form a sheared volume. Resample it before measuring in 3D.",
+}
+UNFIT = ("non-axial", "no-lung")
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    scans: list[str]
+    detail: str
+
+    @property
+    def advice(self) -> str:
+        return ADVICE[self.kind]
+
+
+def check(store: Store) -> list[Finding]:
+    """What is wrong with a store's scans, the gravest first. No source is read."""
+    scans = list(store)
+    duplicates = find_duplicates(scans)
+    patients = defaultdict(list)
+    for scan_id, patient in patient_groups(scans, duplicates).items():
+        patients[patient].append(store[scan_id])
+    findings = [finding for members in patients.values() for finding in _leaks(members)]
+    for ids in duplicates:
+        findings.append(Finding("duplicate", ids, f"one acquisition, {len(ids)} times"))
+        if len(labels := sorted({store[i].label or "" for i in ids} - {""})) > 1:
+            detail = f"one acquisition is labelled {' and '.join(labels)}"
+            findings.append(Finding("label-conflict", ids, detail))
+    one_each = [members[0] for members in patients.values()]
+    findings += [Finding("shortcut", [], detail) for detail in find_shortcuts(one_each)]
+    findings += [Finding(kind, [s.id], detail) for s in scans for kind, detail in s.flags.items()]
+    order = {kind: place for place, kind in enumerate(ADVICE)}
+    return sorted(findings, key=lambda finding: order[finding.kind])
+
+
+def _side(scan: Scan) -> str:
+    return scan.split or TRAIN  # the trainer trains on scans that have no split
+
+
+def _leaks(scans: Sequence[Scan]) -> Iterator[Finding]:
+    if len(scans) > 1 and len(sides := sorted(set(map(_side, scans)))) > 1:
+        who = "patient" if len({scan.patient for scan in scans}) == 1 else "acquisition"
+        yield Finding("split-leak", [s.id for s in scans], f"one {who} is in {' and '.join(sides)}")
+
+
+def exclusions(store: Store, findings: Sequence[Finding]) -> dict[str, str]:
+    """Ids to leave out, with reasons: the unfit, the disputed, and all but one copy or side."""
+
+    def worth(scan_id: str) -> tuple[int, bool, int]:
+        scan = store[scan_id]
+        rank = {TRAIN: 0, VAL: 1, TEST: 3}.get(_side(scan), 2)
+        return rank, scan.label is not None, scan.entry.slices
+
+    excluded = {f.scans[0]: f"{f.kind}: {f.detail}" for f in findings if f.kind in UNFIT}
+    for kind in ("label-conflict", "split-leak", "duplicate"):
+        for finding in (f for f in findings if f.kind == kind):
+            left = [scan_id for scan_id in finding.scans if scan_id not in excluded]
+            keep = max(left, key=worth, default="")
+            for scan_id in left:
+                if kind == "label-conflict":
+                    excluded[scan_id] = f"{kind}: {finding.detail}"
+                elif scan_id != keep and (
+                    kind == "duplicate" or _side(store[scan_id]) != _side(store[keep])
+                ):
+                    excluded[scan_id] = f"{kind} with {keep}"
+    return excluded

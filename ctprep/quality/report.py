@@ -1,0 +1,121 @@
+"""The report: one page, and beside it the scans' pictures in parts that load when asked for."""
+
+import html
+import io
+import json
+import os
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ctprep import __version__, sampling, stats, stats_tables
+from ctprep.errors import CtprepError, DamagedScanError, StorageError
+from ctprep.parallel import Workers
+from ctprep.progress import progress_bar
+from ctprep.quality import thumbnails
+from ctprep.quality.findings import ADVICE, check
+from ctprep.stats_plot import distributions
+from ctprep.store.files import LocalFiles
+from ctprep.store.reader import Scan, Store
+
+SCANS_A_PART = 50
+SCANS_WORTH_WORKERS = 1000
+KDS_PICKS = 16
+GENERATOR = '<meta name="generator" content="ctprep">'
+
+
+def write_report(
+    store: Store, out: str | os.PathLike[str], *, jobs: int | None = None, progress: bool = False
+) -> Path:
+    """Write into a new folder, or replace an earlier report. Returns the page's path."""
+    page = Path(out, "index.html")
+    is_report = page.is_file() and GENERATOR.encode() in page.read_bytes()[:500]
+    if not is_report and Path(out).exists() and any(Path(out).iterdir()):
+        raise CtprepError(f"{out} is not empty and is not a report; choose another --out")
+    scans = list(store)
+    text = _page(store, scans)
+    folder = LocalFiles(os.fspath(out))
+    folder.write(page.name, [text.encode(errors="xmlcharrefreplace")])
+    for old in Path(out, "scans").glob("part-*.js"):
+        old.unlink()
+
+    starts = range(0, len(scans), SCANS_A_PART)
+    parts = [(folder, n, scans[start : start + SCANS_A_PART]) for n, start in enumerate(starts)]
+    weights = [len(part[2]) for part in parts]
+    workers = Workers(jobs if len(scans) >= SCANS_WORTH_WORKERS else 1)
+    with progress_bar("report", len(scans), "scans", show=progress) as bar:
+        for position, _, error in workers.run(_write_part, parts, weights):
+            if error is not None:
+                raise StorageError(f"cannot write the report: {error}")
+            bar.update(weights[position])
+    return page
+
+
+def _json(value: Any) -> str:
+    """Safe inside a script element, whatever users' text it holds."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _page(store: Store, scans: list[Scan]) -> str:
+    tables = stats_tables.tables(store)
+    row_of = {scan.id: row for row, scan in enumerate(scans)}
+    picture = io.BytesIO()
+    distributions(scans).savefig(picture, format="png", dpi=120)
+    data = {
+        "part": SCANS_A_PART,
+        "advice": ADVICE,
+        "findings": [[f.kind, [row_of[i] for i in f.scans], f.detail] for f in check(store)],
+        "scans": [
+            [scan.id, scan.label, scan.split, scan.entry.slices, len(scan), *_figures(scan)]
+            for scan in scans
+        ],
+    }
+    assets = files("ctprep.quality") / "page"
+    values = {
+        "generator": GENERATOR,
+        "title": html.escape(os.path.basename(store.path)),
+        "summary": f"{len(scans):,} scans, {stats.summarise('', scans)['slices']:,} slices",
+        "version": __version__,
+        "tables": "\n".join(table.render("html") for table in tables),
+        "distributions": b64encode(picture.getvalue()).decode(),
+        "data": _json(data),
+        "style": (assets / "report.css").read_text("utf-8"),
+        "script": (assets / "report.js").read_text("utf-8"),
+    }
+    template = (assets / "report.html").read_text("utf-8")
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], template)
+
+
+def _figures(scan: Scan) -> tuple[int, int]:
+    """In percent: the area that the boxes removed, and the lung area that the window holds."""
+    entry = scan.entry
+    return round(100 * entry.shares_removed / entry.slices), round(100 * entry.area_share)
+
+
+def _write_part(part: tuple[LocalFiles, int, Sequence[Scan]], _threads: int) -> None:
+    folder, number, scans = part
+    script = f"partLoaded({number},{_json([_pictures(scan) for scan in scans])})"
+    folder.write(f"scans/part-{number}.js", [script.encode()])
+
+
+def _pictures(scan: Scan) -> dict[str, Any]:
+    try:
+        details = scan.details()
+        shown = details.preview["slice"]
+        crop = thumbnails.preview(next(scan.iter_slices([shown - scan.window[0]])))
+    except DamagedScanError as error:
+        return {"error": str(error)}
+    picks = sampling.kds(scan.kept_areas, KDS_PICKS, 0) + scan.window[0]
+    return {
+        "slice": shown,
+        "source": details.preview["jpeg"],
+        "crop": crop,
+        "shape": details.shapes[shown],
+        "box": details.boxes[shown],
+        "areas": details.areas,
+        "window": scan.window,
+        "picks": sorted(set(picks.tolist())),
+    }
