@@ -1,8 +1,11 @@
 import os
+from functools import cache
 
+import numpy as np
 import pytest
-from helpers import PHANTOMS, SHARED, crop, write_stack
+from helpers import PHANTOMS, SHARED, contents, crop, write_stack
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 from ctprep.phantom import Phantom, write_dataset
 
@@ -50,3 +53,27 @@ def phantom_store(tmp_path_factory):
 def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # the other cores run other tests
+
+
+@pytest.fixture(scope="session")
+def real(shared):
+    """The real JPEG scans, decoded, by name."""
+
+    @cache
+    def load(name):
+        paths = sorted((shared / "jpeg-scans" / name).iterdir(), key=lambda path: int(path.stem))
+        return np.stack([Image.open(path) for path in paths])
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def busy(tmp_path_factory):
+    """A source that takes about a second, and the store of an unbroken run."""
+    root = tmp_path_factory.mktemp("busy")
+    first = write_stack(root / "scan", Phantom(0, positive=True, slices=40).volume(), "{}.jpg")
+    (root / "data").mkdir()
+    for number in range(30):
+        (root / "data" / f"scan{number}").symlink_to(first)
+    crop(root / "data", root / "whole.zarr")
+    return root / "data", contents(root / "whole.zarr")

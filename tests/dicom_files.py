@@ -116,3 +116,8 @@ def nifti(hu=None, kind=nibabel.Nifti1Image):
     affine = np.diag([-COLUMN_MM, -ROW_MM, -GAP_MM, 1])
     affine[:3, 3] = ORIGIN * [-1, -1, 1]
     return kind((hounsfield() if hu is None else hu).T, affine)
+
+
+def geometry_flags(scan):
+    """Without the flags that scans as small as these get anyway."""
+    return [kind for kind in scan.flags if kind not in ("box-cuts-lung", "few-slices")]

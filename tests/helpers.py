@@ -1,10 +1,14 @@
 import csv
+import os
+import shutil
+import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 
@@ -110,3 +114,22 @@ def flags(options):
 def read_csv(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def program(name):
+    """A program that some tests need. Without it they skip, except in CI."""
+    if path := shutil.which(name):
+        return path
+    assert not os.environ.get("CI"), f"{name} is not installed"
+    return pytest.skip(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

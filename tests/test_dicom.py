@@ -17,6 +17,7 @@ from dicom_files import (
     ROOT_UID,
     ROW_MM,
     enhanced,
+    geometry_flags,
     grey,
     hounsfield,
     save,
@@ -57,7 +58,7 @@ def test_order_comes_from_the_positions():
     save("data/scan", [datasets[i] for i in order])
     scan = only_scan()
     assert_is_clean(scan)
-    assert scan.files == [f"scan/{i}.dcm" for i in np.argsort(order)] and not scan.flags
+    assert scan.files == [f"scan/{i}.dcm" for i in np.argsort(order)] and not geometry_flags(scan)
 
 
 @pytest.mark.parametrize("flips", list(itertools.product([False, True], repeat=3)))
@@ -249,7 +250,7 @@ def test_a_missing_slice_and_tilt_are_flagged_and_jitter_is_not():
         dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, round(1e-5 * index, 6)]
     save("data/jitter", jittered)
     store = cropped()
-    assert {scan.id: list(scan.flags) for scan in store} == {
+    assert {scan.id: geometry_flags(scan) for scan in store} == {
         "gap": ["missing-slices"],
         "jitter": [],
         "tilt": ["tilt"],
@@ -385,7 +386,7 @@ def test_real_series_equal_the_reference(shared):
         kernel = Path(scan.files[0]).name.split("_")[0]
         name = "lidc-0001" if scan.id == "lidc-0001" else f"petct-a0002-{kernel}"
         assert_matches_reference(scan, f"dicom/{name}")
-        assert not scan.flags
+        assert not geometry_flags(scan)
 
 
 def slice_of(path):

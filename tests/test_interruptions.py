@@ -15,22 +15,9 @@ from helpers import CTPREP, contents, crop, run, start, wait_until, write_stack
 
 import ctprep
 from ctprep.parallel import Workers
-from ctprep.phantom import Phantom
 from ctprep.sources.images import Stack
 from ctprep.store.files import LocalFiles
 from ctprep.store.verify import verify
-
-
-@pytest.fixture(scope="module")
-def busy(tmp_path_factory):
-    """A source that takes about a second, and the store of an unbroken run."""
-    root = tmp_path_factory.mktemp("busy")
-    first = write_stack(root / "scan", Phantom(0, positive=True, slices=40).volume(), "{}.jpg")
-    (root / "data").mkdir()
-    for number in range(30):
-        (root / "data" / f"scan{number}").symlink_to(first)
-    crop(root / "data", root / "whole.zarr")
-    return root / "data", contents(root / "whole.zarr")
 
 
 def start_and_let_one_scan_finish(source):

@@ -4,7 +4,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from dicom_files import grey, hounsfield, nifti, save, series
+from dicom_files import geometry_flags, grey, hounsfield, nifti, save, series
 from helpers import assert_same, cropped, only_failure, only_scan
 
 
@@ -30,7 +30,7 @@ def test_all_48_orientations_equal_the_dicom_twin():
         np.testing.assert_array_equal(scan.read(), twin.read())
         np.testing.assert_array_equal(scan.areas, twin.areas)
         np.testing.assert_allclose(scan.to_patient(1, 3, 29), twin.to_patient(1, 3, 29), atol=1e-3)
-        assert not scan.flags
+        assert not geometry_flags(scan)
 
 
 def fourth_axis():
@@ -76,7 +76,7 @@ def test_any_encoding_gives_the_same(make):
     write(make())
     scan = only_scan()
     assert_same(scan, grey(hounsfield()))
-    assert scan.id == "scan.nii.gz" and not scan.flags
+    assert scan.id == "scan.nii.gz" and not geometry_flags(scan)
 
 
 def test_the_sform_wins_over_the_qform_and_is_flagged():
@@ -85,7 +85,7 @@ def test_the_sform_wins_over_the_qform_and_is_flagged():
     write(image)
     scan = only_scan()
     assert_same(scan, grey(hounsfield()))
-    assert list(scan.flags) == ["orientation-conflict"]
+    assert geometry_flags(scan) == ["orientation-conflict"]
 
 
 def test_another_window():

@@ -12,7 +12,7 @@ from ctprep.prefetch import read_ahead
 from train.augment import draw_augmentations
 from train.data import ScanDataset, SliceDataset, read_into
 
-GPU_THREADS = 6
+GPU_THREADS, REMOTE_THREADS = 6, 16
 # Scans that give the same slices every epoch are resized once, up to this much.
 CACHE_BYTES = 4 * 2**30
 
@@ -41,6 +41,8 @@ class Loader:
             return self._assemble(numbered[1], np.random.default_rng([*seed, numbered[0]]))
 
         threads = GPU_THREADS if self._cuda else 1
+        if self.dataset.scans[0].is_remote and isinstance(self.dataset, SliceDataset):
+            threads = REMOTE_THREADS
         return map(self._send, read_ahead(assemble, enumerate(groups), threads))
 
     def _assemble(self, items: Sequence[int], rng: np.random.Generator) -> Batch:

@@ -1,3 +1,4 @@
+import logging
 from typing import Any
 
 import click
@@ -45,6 +46,8 @@ def crop(sources: tuple[str, ...], no_spatial: bool, **options: Any) -> None:
     """
     from ctprep import job
 
+    if options["scheduler"]:
+        logging.disable()  # Dask logs tracebacks for failures that the run reports itself
     summary = job.crop(sources or "data", spatial=not no_spatial, progress=True, **options)
     common.tell(summary)
     if summary.failures:

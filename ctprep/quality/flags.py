@@ -18,6 +18,9 @@ MOST_LUNG_CUT = 0.05
 # Medians in the standard window: air and lung, and fat and muscle.
 USUAL_DARK, USUAL_BRIGHT = range(AIR // 2, 90), range(168, 216)
 MOST_AIR = 45
+# Detail down a picture against across it: above 0.6 in axial slices, even stretched ones, and
+# less in reformats, whose rows come from thick slices.
+SMEARED = 0.56
 
 
 def flags_of(measured: Measured, *, is_axial: bool) -> dict[str, str]:
@@ -37,7 +40,11 @@ def flags_of(measured: Measured, *, is_axial: bool) -> dict[str, str]:
         has_lung = any(share >= LEAST_LUNG_SHARE for share in shares)
     if not has_lung and flags.keys().isdisjoint(("pre-cropped", "masked", "non-axial")):
         flags["no-lung"] = "no lung was found"
-    if has_lung and (cut := _lung_cut(slices, measured, rows)) > MOST_LUNG_CUT:
+    if (
+        has_lung
+        and "non-axial" not in flags
+        and (cut := _lung_cut(slices, measured, rows)) > MOST_LUNG_CUT
+    ):
         flags["box-cuts-lung"] = (
             f"about {cut:.0%} of the lung on the kept slices is outside the box"
         )
@@ -67,7 +74,7 @@ def _appearance(slices: np.ndarray, dark: int, bright: int, is_axial: bool) -> d
         return {}
     # Without the black bars that make a picture square.
     (top, bottom), (left, right) = (np.flatnonzero(lit.any(axis=a))[[0, -1]] for a in (1, 0))
-    tissue = tissue[:, top : bottom + 1, left : right + 1]
+    framed, tissue = (each[:, top : bottom + 1, left : right + 1] for each in (slices, tissue))
     amounts = tissue.sum(axis=(1, 2))
     full = tissue[2 * amounts >= amounts.max()]
     widths, heights = full.mean(axis=2), full.mean(axis=1)
@@ -75,13 +82,13 @@ def _appearance(slices: np.ndarray, dark: int, bright: int, is_axial: bool) -> d
     ends = np.median(widths[:, [0, -1]] / widths.max(axis=1, keepdims=True), axis=0)
     sides = np.median(heights[:, [0, -1]] / heights.max(axis=1, keepdims=True), axis=0)
 
-    if not is_axial and _runs_lengthwise(full, amounts, ends, sides):
+    if not is_axial and _runs_lengthwise(framed, full, amounts, ends, sides):
         return {"non-axial": "the body runs off both ends of the slices, as in a coronal view"}
     flags = {}
     is_cropped = min(*ends, *sides) > 0.1 or np.sort([*ends, *sides])[1] > 0.5
     if is_cropped and full.mean() < 0.99:
         flags["pre-cropped"] = "the body reaches the edges of the slices"
-    darkest = _percentile(slices[::3, top : bottom + 1, left : right + 1], 2)
+    darkest = _percentile(framed[::3], 2)
     if bright in USUAL_BRIGHT and not is_cropped and _background(slices) == 0 and airy > 0.015:
         flags["masked"] = "the air around the body is black, as if masked or cut at −1000 HU"
     elif (
@@ -102,31 +109,26 @@ def _background(slices: np.ndarray) -> int:
 
 
 def _runs_lengthwise(
-    full: np.ndarray, amounts: np.ndarray, ends: np.ndarray, sides: np.ndarray
+    slices: np.ndarray, full: np.ndarray, amounts: np.ndarray, ends: np.ndarray, sides: np.ndarray
 ) -> bool:
-    """An axial trunk is an island in its slice. One cropped to the lungs is not, but it has
-    lung from top to bottom and tissue on both sides."""
-    # Coronal and sagittal stacks start and end outside the body.
-    passes_through = amounts.min() < 0.1 * amounts.max() and amounts.argmin() in (
-        0,
-        len(amounts) - 1,
-    )
-    if ends.min() > 0.15 and ends.max() > 0.6:
-        columns = full.shape[2]
-        middle = full[:, :, columns // 6 : -columns // 6].mean(axis=2)
-        has_lung = (middle < 0.75).any(axis=0)
-        abdomen = max(has_lung.argmax(), has_lung[::-1].argmax()) / len(has_lung)
+    """An axial trunk is an island in its slice, while a reformat's runs off two opposite edges.
+
+    So does one cropped to the lungs, which is why that alone is not enough.
+    """
+    # Whole coronal and sagittal stacks start or end outside the body.
+    passes_through = amounts[[0, -1]].min() < 0.1 * amounts.max()
+    if ends.min() <= 0.15 or ends.max() <= 0.6:
+        lies_on_its_side = sides.min() > 0.15 and sides.max() > 0.6
         return bool(
-            passes_through
-            or sides.min() < 0.3
-            or (abdomen > 0.2 and len(full) > 5 and amounts.min() < 0.6 * amounts.max())
+            lies_on_its_side and passes_through and amounts[[0, -1]].max() < amounts.max() / 2
         )
-    return bool(
-        passes_through
-        and sides.min() > 0.15
-        and sides.max() > 0.6
-        and amounts[[0, -1]].max() < 0.5 * amounts.max()
-    )
+    if passes_through or sides.min() < 0.3:
+        return True
+    down, across = (np.abs(np.diff(slices.astype(np.int16), 2, axis)).sum() for axis in (1, 2))
+    columns = full.shape[2]
+    has_lung = (full[:, :, columns // 6 : -columns // 6].mean(axis=2) < 0.75).any(axis=0)
+    abdomen = has_lung[::-1].argmax() / len(has_lung)  # the rows below all lung
+    return bool(down < SMEARED * across or abdomen > 0.25)
 
 
 def _lung_cut(slices: list[Cavities], measured: Measured, rows: list[int]) -> float:

@@ -26,6 +26,7 @@ class Files(ABC):
     """
 
     root: str
+    is_remote = False
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"

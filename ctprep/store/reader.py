@@ -38,6 +38,7 @@ class Scan:
         self.columns: Mapping[str, str] = entry.columns
         self.flags: Mapping[str, str] = entry.flags
         self.size = params.size
+        self.is_remote, self._was_read = files.is_remote, False
         self.window = (entry.window[0], entry.window[1])
 
     def __len__(self) -> int:
@@ -96,7 +97,12 @@ class Scan:
         chosen = self._checked(indices)
         checksums = self._per_slice.checksums[chosen].tolist()
         with self.reporting_damage():
-            yield from self._shard.read(self._files, chosen.tolist(), checksums)
+            # A server's index is checked once, as each request costs; slices are checked always.
+            with_index = not (self.is_remote and self._was_read)
+            yield from self._shard.read(
+                self._files, chosen.tolist(), checksums, with_index=with_index
+            )
+        self._was_read = True
 
     def thumbnails(self) -> np.ndarray:
         """Every source slice, uncropped, as uint8 (source slices, 32, 32)."""

@@ -56,6 +56,8 @@ def _code(error: ClientError) -> str:
 
 
 class S3Files(Files):
+    is_remote = True
+
     def __init__(self, url: str) -> None:
         self.root = url.rstrip("/")
         self._bucket, _, prefix = self.root.removeprefix("s3://").partition("/")
@@ -104,7 +106,7 @@ class S3Files(Files):
                         raise
             return [data[offset - start : offset - start + length] for offset, length in run]
 
-        for parts in read_ahead(fetch, runs, min(4, len(runs))):
+        for parts in read_ahead(fetch, runs, 4) if len(runs) > 1 else map(fetch, runs):
             yield from parts
 
     def write(self, name: str, parts: Iterable[Any]) -> None:

@@ -89,15 +89,20 @@ class Shard:
         return checksums
 
     def read(
-        self, files: Files, indices: Sequence[int], checksums: Sequence[int]
+        self,
+        files: Files,
+        indices: Sequence[int],
+        checksums: Sequence[int],
+        *,
+        with_index: bool = True,
     ) -> Iterator[np.ndarray]:
         """The slices at `indices`, read-only. `checksums` has one for each slice asked for."""
         chunk, index = self._chunk_size, self._index
         # One byte past the index, to notice a shard that has grown.
         ranges = [(self.shape[0] * chunk, len(index) + 1), *((i * chunk, chunk) for i in indices)]
         try:
-            found = files.read_ranges(self.name, ranges)
-            if next(found) != index:
+            found = files.read_ranges(self.name, ranges if with_index else ranges[1:])
+            if with_index and next(found) != index:
                 raise ShardError(f"{files.path(self.name)} is cut short or its index is damaged")
             for i, checksum, data in zip(indices, checksums, found, strict=True):
                 # The trailer catches damage; the recorded checksum catches another scan's shard.

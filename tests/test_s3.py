@@ -1,0 +1,172 @@
+"""A store on a real MinIO server, on loopback, with test keys."""
+
+import os
+import signal
+import subprocess
+import uuid
+
+import boto3
+import pytest
+from botocore.exceptions import BotoCoreError, ClientError
+from helpers import CTPREP, TINY, contents, crop, free_port, program, run, start, wait_until
+from torch.utils.data import DataLoader
+
+import ctprep
+from ctprep.store import s3
+from ctprep.store.verify import verify
+from train import SliceDataset, fit
+
+KEY, SECRET = "test-key", "test-secret-0123"
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.client = boto3.session.Session(KEY, SECRET, region_name="us-east-1").client(
+            "s3", endpoint_url=self.endpoint
+        )
+
+    def start(self):
+        settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off"}
+        self.process = subprocess.Popen(
+            [
+                program("minio"),
+                "server",
+                self.folder / "data",
+                "--quiet",
+                "--address",
+                f"127.0.0.1:{self.port}",
+            ],
+            env=os.environ
+            | {f"MINIO_{name}": value for name, value in settings.items()}
+            | {"HOME": str(self.folder)},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        wait_until(self._answers)
+
+    def _answers(self):
+        try:
+            return self.client.list_buckets()
+        except (BotoCoreError, ClientError):
+            return False
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def keys(self, store):
+        bucket = store.split("/")[2]
+        return [
+            item["Key"] for item in self.client.list_objects_v2(Bucket=bucket).get("Contents", ())
+        ]
+
+    def contents(self, store):
+        return {
+            key.removeprefix("data.zarr/"): self.client.get_object(
+                Bucket=store.split("/")[2], Key=key
+            )["Body"].read()
+            for key in self.keys(store)
+        }
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        settings = {
+            "ACCESS_KEY_ID": KEY,
+            "SECRET_ACCESS_KEY": SECRET,
+            "EC2_METADATA_DISABLED": "true",
+            "CONFIG_FILE": os.devnull,
+            "SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+        for name, value in settings.items():
+            patch.setenv(f"AWS_{name}", value)
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        server = Server(tmp_path_factory.mktemp("minio"))
+        patch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        server.start()
+        yield server
+        server.stop()
+
+
+@pytest.fixture
+def store(server, monkeypatch):
+    monkeypatch.setattr(s3, "BEAT_SECONDS", 0.5)
+    bucket = uuid.uuid4().hex
+    server.client.create_bucket(Bucket=bucket)
+    return f"s3://{bucket}/data.zarr"
+
+
+def test_every_command_gives_what_a_local_store_gives(dataset, server, store):
+    crop(store=store)
+    crop()
+    stored = server.contents(store)
+    assert stored == contents("data.zarr")
+    assert not any(SECRET.encode() in data or KEY.encode() in data for data in stored.values())
+    for command, status in (("stats", 0), ("verify", 0), ("check", 1)):
+        assert (
+            run(command, "--store", store, status=status).stdout
+            == run(command, status=status).stdout
+        )
+    assert crop(store=store).unchanged == 4
+    crop(store=store, k=2, overwrite=True)
+    crop(k=2, overwrite=True)
+    assert server.contents(store) == contents("data.zarr")
+
+
+def test_training_reads_from_it_also_in_forked_workers(phantom_store, store):
+    crop(phantom_store.with_name("data"), store, size=64, k=1)
+    remote, local = (
+        fit("e2d", where, name, device="cpu", **TINY)
+        for name, where in (("a", store), ("b", phantom_store))
+    )
+    assert remote.metrics == local.metrics
+    dataset = SliceDataset(store, slices=1)
+    loader = DataLoader(dataset, 8, num_workers=2, multiprocessing_context="fork", timeout=60)
+    assert (next(iter(loader))[0][3] == dataset[3][0]).all()
+
+
+def test_damage_is_named_and_mended(dataset, server, store):
+    crop(store=store)
+    first, second = [key for key in server.keys(store) if key.endswith("/0/c.0.0.0")][:2]
+    server.client.delete_object(Bucket=store.split("/")[2], Key=first)
+    server.client.put_object(Bucket=store.split("/")[2], Key=second, Body=b"short")
+    assert len(verify(store).problems) == 2
+    assert crop(store=store).cropped == 2 and verify(store).problems == []
+
+
+@pytest.mark.parametrize("victim", ["server", "run"])
+def test_a_stop_in_mid_write_resumes_to_the_same_store(busy, server, store, victim):
+    source, whole = busy
+    process = start(*CTPREP, "crop", source, "--store", store, "--size", 32, "--jobs", 2)
+    wait_until(lambda: any(key.endswith("thumbnails/c.0.0.0") for key in server.keys(store)))
+    if victim == "run":
+        os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+    else:
+        server.stop()
+        message = process.communicate(timeout=120)[1]
+        server.start()
+        assert process.returncode == 1 and "cannot use" in message and "Traceback" not in message
+    assert len(ctprep.open(store)) < 30 and verify(store).problems == []
+    crop(source, store)
+    assert server.contents(store) == whole
+
+
+def test_a_second_writer_is_refused(dataset, store):
+    with s3.S3Files(store).lock("index/writer.lock"):
+        assert "another ctprep run" in run("crop", "--store", store, status=2).stderr
+    assert crop(store=store).cropped == 4
+
+
+def test_wrong_addresses_and_keys_are_clear_errors(dataset, server, store, monkeypatch):
+    assert "NoSuchBucket" in run("crop", "--store", "s3://absent/data.zarr", status=2).stderr
+    assert "hunter2" not in run("stats", "--store", "s3://me:hunter2@bucket/a", status=2).stderr
+    server.client.put_object(Bucket=store.split("/")[2], Key="data.zarr/mine.txt", Body=b"x")
+    assert "not a ctprep store" in run("crop", "--store", store, "--overwrite", status=2).stderr
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "another")
+    assert "InvalidAccessKeyId" in run("stats", "--store", store, status=1).stderr
