@@ -48,7 +48,9 @@ def time_trainer(run: Run, store: ctprep.Store, compile: bool, seconds: float) -
     # Ten times over, for epochs long enough that their start does not dominate.
     scans = [scan for scan in store if scan.label] * 10
     loader = make_loader(run, scans, accelerator.device, per_slice=model.per_slice, training=True)
-    step = Step(model, settings, loader.dataset.labels, accelerator, compile=compile)
+    step = Step(
+        model, settings, loader.dataset.labels, accelerator, batch=settings.batch, compile=compile
+    )
 
     def batches() -> Iterator:
         for epoch in count():

@@ -52,6 +52,7 @@ class StoreScan:
         shard = layout.thumbnail_shard(scan.stored_id, len(small))
         shown = start + int(measured.areas[start:stop].argmax())
         preview = thumbnails.preview(volume.stored(int(measured.indices[shown])))
+        volume.release()
 
         geometry = volume.geometry
         if geometry is not None:

@@ -1,6 +1,7 @@
 """The spellings of classes and splits that mean the same."""
 
 import re
+import unicodedata
 from functools import cache, lru_cache
 
 POSITIVE, NEGATIVE = "positive", "negative"
@@ -20,10 +21,14 @@ _CLASS_OF = {word: name for name, words in _CLASSES.items() for word in words.sp
 _SPLIT_OF = {word: name for name, words in _SPLITS.items() for word in words.split()}
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()  # full-width letters too
+
+
 @lru_cache(maxsize=4096)
 def simplified(text: str) -> str:
     """Letters and digits only, in lower case: `Non-COVID` and `non_covid` become one word."""
-    return re.sub(r"[\W_]+", "", text.casefold())
+    return re.sub(r"[\W_]+", "", _folded(text))
 
 
 def class_named(text: str) -> str | None:
@@ -38,7 +43,7 @@ def split_named(text: str) -> str | None:
 
 def answer_named(text: str) -> str | None:
     """The class that a yes or a no stands for."""
-    word = re.sub(r"[.,]0+$", "", text.strip().casefold())
+    word = re.sub(r"[.,]0+$", "", _folded(text).strip())
     if word in ("1", "yes", "y", "true", "t", "+"):
         return POSITIVE
     return NEGATIVE if word in ("0", "no", "n", "false", "f") else None

@@ -1,5 +1,6 @@
 """What every reader hands to the cropping steps: 8-bit axial slices, head first."""
 
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
@@ -57,6 +58,9 @@ class Volume(ABC):
     def stored(self, index: int) -> np.ndarray:
         """A loaded slice in the window that the store keeps."""
 
+    def release(self) -> None:  # noqa: B027 (most have nothing to give)
+        """Let the next scan use this one's memory. No slice may be used afterwards."""
+
 
 class ArrayVolume(Volume):
     """Slices that are in memory already."""
@@ -78,6 +82,25 @@ class ArrayVolume(Volume):
         return self._stored[index]
 
 
+class SpareMemory(threading.local):
+    """Pages that were used before. Fresh ones cost up to a quarter of the time of decoding."""
+
+    _block: np.ndarray | None = None
+
+    def take(self, size: int) -> np.ndarray:
+        if self._block is not None and self._block.size >= size:
+            block, self._block = self._block, None
+            return block
+        self._block = None
+        return np.empty(size, np.uint8)
+
+    def give(self, block: np.ndarray | None) -> None:
+        self._block = block
+
+
+spare_memory = SpareMemory()
+
+
 class SliceVolume(Volume):
     """Slices that are decoded one by one, and held until the window is known."""
 
@@ -86,8 +109,8 @@ class SliceVolume(Volume):
     ) -> None:
         super().__init__(files, shape, geometry)
         check_size(files[0], *shape, len(files))
-        # One allocation gets huge pages; one a slice costs a quarter of the decoding time.
-        self._usual = np.empty((len(files), *shape), np.uint8)
+        self._memory = spare_memory.take(len(files) * shape[0] * shape[1])
+        self._usual = self._memory[: len(files) * shape[0] * shape[1]].reshape(-1, *shape)
         self._odd_sized: dict[int, np.ndarray] = {}
         self._odd_voxels = 0
 
@@ -110,6 +133,10 @@ class SliceVolume(Volume):
 
     def stored(self, index: int) -> np.ndarray:
         return self._odd_sized.get(index, self._usual[index])
+
+    def release(self) -> None:
+        spare_memory.give(self._memory)
+        del self._memory, self._usual
 
 
 @dataclass(frozen=True)

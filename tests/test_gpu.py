@@ -50,7 +50,7 @@ def step_without_syncing(store, name):
     scans = [scan for scan in ctprep.open(store) if scan.label]
     dataset = (SliceDataset if model.per_slice else ScanDataset)(scans, slices=2, size=32)
     accelerator = make_accelerator("cuda")
-    step = Step(model, settings, dataset.labels, accelerator, compile=False)
+    step = Step(model, settings, dataset.labels, accelerator, batch=4, compile=False)
     batches = Loader(dataset, accelerator.device).batches([range(i, i + 4) for i in range(8)])
     for _ in range(3):
         step(next(batches))

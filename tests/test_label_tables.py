@@ -57,6 +57,10 @@ def described(store):
             CLEAN.replace("scan,label", "CT_Scan_Name,CLASS").replace("centre", "data_center"),
             "utf-8",
         ),
+        (
+            CLEAN.replace("covid", "\uff43\uff4f\uff56\uff49\uff44").replace(",0,", ",\uff10,"),
+            "utf-8",
+        ),
         (CLEAN.replace("x/", "C:\\Users\\me\\data\\X\\"), "utf-8"),
         (CLEAN.replace("x/", "").replace("ü", "u\u0308"), "utf-8"),
     ],

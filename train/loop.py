@@ -53,11 +53,11 @@ def train_part(
     model = (replace(settings, weights=RANDOM) if last else settings).build(len(run.classes.names))
     training = make_loader(run, part.train, device, per_slice=model.per_slice, training=True)
     validation = make_loader(run, part.validation, device)
-    steps = len(epoch_batches(len(training.dataset), settings.batch, accelerator, [0]))
+    steps, batch = np.shape(epoch_batches(len(training.dataset), settings.batch, accelerator, [0]))
     if compile is None:
         long = steps * (settings.epochs - len(history)) >= STEPS_WORTH_COMPILING
         compile = long and model.fixed_shape and device.type == "cuda"
-    step = Step(model, settings, training.dataset.labels, accelerator, compile=compile)
+    step = Step(model, settings, training.dataset.labels, accelerator, batch=batch, compile=compile)
     show = progress and accelerator.is_main_process
     if last:
         step.restore(last)

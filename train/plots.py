@@ -24,7 +24,7 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
     panels = {
         "Loss": {"train_loss": "Training", "val_loss": "Validation"},
         "Validation scores": {n: t for n, t in NAMES.items() if n.endswith(("_f1", "_auc"))},
@@ -35,7 +35,7 @@ def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
                 axes.plot(range(1, len(history) + 1), [r[name] for r in history], ".-", label=label)
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend()
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, frameon=False)
     save_figure(figure, path)
 
 

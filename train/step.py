@@ -18,7 +18,7 @@ from train.loader import Batch
 from train.settings import Settings
 
 SGD_MOMENTUM = 0.9
-# Compiling takes a minute or two, and saves some milliseconds a step.
+# An estimate: compiling takes a minute or two, and saves some milliseconds a step.
 STEPS_WORTH_COMPILING = 15_000
 
 
@@ -42,6 +42,7 @@ class Step:
         labels: np.ndarray,
         accelerator: Accelerator,
         *,
+        batch: int,
         compile: bool,
     ) -> None:
         self.model, self.accelerator, self._augment = model, accelerator, settings.augment
@@ -62,12 +63,11 @@ class Step:
             else torch.optim.Adam(model.parameters(), **options)
         )
         self._forward, self.optimizer = accelerator.prepare(model, optimizer)
-        self._capture = (
-            cuda and model.fixed_shape and not compile and accelerator.num_processes == 1
-        )
         if compile:
             graphs = cuda and model.fixed_shape
             self._forward = torch.compile(self._forward, mode="reduce-overhead" if graphs else None)
+        elif cuda and model.fixed_shape and accelerator.num_processes == 1:
+            self._capture_graphs(batch)
 
     def checkpoint(self, **notes: Any) -> Checkpoint:
         scaler = self.accelerator.scaler
@@ -100,8 +100,6 @@ class Step:
         if not model.fixed_shape:  # a row is a slice here, and a scan's slices share one draw
             drawn = torch.cat([d.expand(n, -1) for d, n in zip(drawn, batch.lengths, strict=True)])
         images = augment(images, drawn) if self._augment else images.float()
-        if self._capture:
-            self._capture_graphs(images)
         logits = (
             self._forward(images) if model.fixed_shape else self._forward(images, batch.lengths)
         )
@@ -112,12 +110,16 @@ class Step:
         self.optimizer.zero_grad()
         return loss.detach()
 
-    def _capture_graphs(self, images: Tensor) -> None:
-        """CUDA graphs without compiling: most of the gain, for a few seconds' wait."""
+    def _capture_graphs(self, batch: int) -> None:
+        """CUDA graphs without compiling, which takes seconds and not minutes.
+
+        It comes before any loader runs, as another thread's CUDA calls would break the capture.
+        """
+        shape = (batch, self.model.channels, self.model.size, self.model.size)
+        images = 255 * torch.rand(shape, device=self.accelerator.device)
         before = copy.deepcopy(self.model.state_dict())
         wrapper = torch.nn.Sequential(self.model)  # it is patched, and validation must not be
         self._forward = torch.cuda.make_graphed_callables(
-            wrapper, (images.clone(),), allow_unused_input=True
+            wrapper, (images,), allow_unused_input=True
         )
         self.model.load_state_dict(before)  # the warm-up has moved the batch statistics
-        self._capture = False
