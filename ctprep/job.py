@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ctprep.anonymous import IdMap, with_patients_hidden
+from ctprep.earlier import earlier_exclusions, with_earlier_labels, with_exclusions
 from ctprep.natural import natural_key
 from ctprep.parallel import Workers
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
@@ -13,7 +14,6 @@ from ctprep.plan import UNREADABLE, Plan, make_plan, refuse_clashes
 from ctprep.progress import progress_bar
 from ctprep.sources.discover import Sources, discover, nothing_found
 from ctprep.sources.found import Discovery, Failure
-from ctprep.sources.labels import with_columns
 from ctprep.sources.privacy import slow_digest
 from ctprep.sources.probe import HeaderCache
 from ctprep.sources.selection import Selection
@@ -40,7 +40,7 @@ def crop(
     skip_bad_slices: bool = False,
     labels: Location | None = None,
     exclude: Location | None = None,
-    series: str = "all",
+    series: str | None = None,
     anonymous_ids: bool = False,
     id_map: Location | None = None,
     overwrite: bool = False,
@@ -110,30 +110,22 @@ def _begin(
     if ids:
         found.scans = ids.with_aliases(found.scans)
     if selection.labels is None:
-        # Forgetting --labels must not wipe the labels.
-        earlier = {
-            s.id: stored[s.id].columns for s in found.scans if s.id in stored and not s.columns
-        }
-        found.scans = [
-            with_columns(s, earlier[s.id]) if earlier.get(s.id) else s for s in found.scans
-        ]
-        if kept := sum(map(bool, earlier.values())):
+        labelled = with_earlier_labels(found.scans, known)
+        if kept := sum(a.columns != b.columns for a, b in zip(labelled, found.scans, strict=True)):
             summary.notes.append(f"The labels of an earlier table stay on {counted(kept, 'scan')}.")
-    selected = selection.apply(found, caches, writer.excluded)
+        found.scans = labelled
+    selection.series = selection.series or writer.root.series
+    selected = selection.apply(found, caches, earlier_exclusions(found.scans, writer.root))
     if ids:
         selected.scans = with_patients_hidden(selected.scans)
     plan = make_plan(selected, found.sources, stored, known, writer.incomplete(), options)
 
-    stored_ids = {scan.id: scan.stored_id for scan in found.scans}
-    present = set(stored_ids.values())
-    excluded = {name: reason for name, reason in writer.excluded.items() if name not in present}
-    excluded |= {stored_ids[name]: reason for name, reason in selected.excluded.items()}
+    root = replace(writer.root, series=selection.series)
+    root = with_exclusions(root, found.scans, selected.excluded, replacing=bool(selection.exclude))
     if ids:
         ids.save()
         summary.notes.append(f"The anonymous ids are explained in {ids.path}; keep it private.")
-    writer.begin(
-        {scan.stored_id for scan in plan.crop} | {entry.id for entry in plan.amend}, excluded
-    )
+    writer.begin({scan.stored_id for scan in plan.crop} | {entry.id for entry in plan.amend}, root)
     for source, cache in caches.items():
         if cache.changed or writer.afresh:
             layout.write_cache(writer.files, slow_digest(source), cache.to_bytes())

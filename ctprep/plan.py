@@ -27,6 +27,8 @@ def described(entry: Entry, scan: Found) -> Entry:
     """`entry` with all that is known of `scan` without reading it."""
     source, path = ("", "") if scan.alias else (scan.source, scan.path)
     labels = {name: getattr(scan, name) for name in ("label", "split", "patient", "columns")}
+    if scan.series:
+        labels |= {"series": scan.series.series, "header_patient": scan.series.patient}
     return replace(entry, id=scan.stored_id, source=source, path=path, retired=None, **labels)
 
 

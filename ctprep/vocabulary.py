@@ -41,6 +41,14 @@ def split_named(text: str) -> str | None:
     return _SPLIT_OF.get(simplified(text))
 
 
+def split_hinted(text: str) -> str | None:
+    """Also `test_data` and `Test Set 2`. A scan's own folder may be called `test1`, so ask this
+    only of folders above it."""
+    return _SPLIT_OF.get(
+        re.sub(r"(dataset|data|set|images|scans|split)?\d*$", "", simplified(text))
+    )
+
+
 def answer_named(text: str) -> str | None:
     """The class that a yes or a no stands for."""
     word = re.sub(r"[.,]0+$", "", _folded(text).strip())
@@ -49,11 +57,19 @@ def answer_named(text: str) -> str | None:
     return NEGATIVE if word in ("0", "no", "n", "false", "f") else None
 
 
+HOSPITAL_NUMBERS = (
+    "mrn",
+    "medicalrecordnumber",
+    "nhsnumber",
+    "hospitalnumber",
+    "patientnumber",
+    "patientno",
+)
 # The headers of a table's known columns, the plainest first.
 ROLES = {
     "label": ("label", "labels", "class", "diagnosis", "target", "category"),
     "split": ("split", "set", "subset", "partition"),
-    "patient": ("patient", "patientid", "subject", "subjectid"),
+    "patient": ("patient", "patientid", "subject", "subjectid", *HOSPITAL_NUMBERS),
     "centre": ("centre", "center", "datacentre", "datacenter", "site", "hospital"),
 }
 _ROLE_OF = {word: role for role, words in ROLES.items() for word in words}
@@ -65,13 +81,14 @@ _KEYS = {
     "series": "seriesinstanceuid seriesuid seriesid",
     "study": "studyinstanceuid studyuid studyid",
     "any": "id name case caseid study",
-    "patient": " ".join((*ROLES["patient"], "mrn")),
+    "patient": " ".join(ROLES["patient"]),
 }
 KEY_KINDS = list(_KEYS)
 _KEY_OF = {word: kind for kind, words in _KEYS.items() for word in words.split()}
 _IDENTIFIER = re.compile(
-    r".*uid|(patient|subject|series|study)id|mrn|dob|.*birth.*|accession.*"
-    r"|(patients?|first|last|sur|family|given|full)?name"
+    r".*uid|(patient|subject|series|study)id|dob|.*birth.*|acc(ession.*|no)|ssn"
+    r"|(pat|patients?|first|last|sur|family|given|full)?name|address|phone|email|"
+    + "|".join(HOSPITAL_NUMBERS)
 )
 
 

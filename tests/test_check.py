@@ -106,6 +106,7 @@ LUNGS = np.stack([each.lungs for each in DRAWN])
         ("masked", lambda: CLEAN * ((HU > -300) | LUNGS)),
         ("other-window", lambda: grey(HU, -1500, 100)),
         ("other-window", lambda: grey(HU, -1024, 3071)),
+        ("out-of-order", lambda: np.random.default_rng(0).permutation(patient(0, 40, 384))),
         ("few-slices", lambda: CLEAN[8:12]),
         ("mixed-sizes", lambda: [*CLEAN[:-1], CLEAN[-1, :300]]),
         ("repeated-slices", lambda: CLEAN[[*range(12), *range(11, 24)]]),

@@ -241,6 +241,19 @@ def test_two_phases_under_one_uid_are_split(tag, shift):
     assert_same(store["scan#1.2"], grey(hounsfield(1)))
 
 
+def test_acquisitions_that_alternate_within_one_pass_stay_together():
+    datasets = series()
+    for index, dataset in enumerate(datasets):
+        dataset.AcquisitionNumber = index % 2
+    save("data/scan", datasets)
+    assert_is_clean(only_scan())
+
+
+def test_a_slice_of_zeros_without_a_suffix_fails_its_scan():
+    (save("data/scan", series(), "IM{}") / "IM9").write_bytes(bytes(9000))
+    assert "IM9 is empty or is not DICOM" in only_failure()
+
+
 def test_a_missing_slice_and_tilt_are_flagged_and_jitter_is_not():
     save("data/gap", [dataset for i, dataset in enumerate(series(number=1)) if i != 4])
     save("data/tilt", series(number=2, ImageOrientationPatient=[1, 0, 0, 0, 0.96593, -0.25882]))
@@ -377,6 +390,7 @@ def test_the_best_series_of_each_study():
     assert [scan.id for scan in ctprep.open()] == ["one#5", "two"] and not summary.failures
     assert summary.passed_over == {f"one#{n}": "one#5" for n in (1, 2, 3, 4, 6, 9)}
     assert "Passed over: one#9, for one#5" in str(summary)
+    assert len(cropped()) == 2 and crop(series="all").unchanged == 7
 
 
 def test_real_series_equal_the_reference(shared):

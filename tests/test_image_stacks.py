@@ -1,5 +1,6 @@
 """Image stacks as users really save them."""
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -69,6 +70,9 @@ def test_exif_rotation_is_followed(volume):
         ("positive/Validation", "positive", "val"),
         ("covid/train/negative", "negative", "train"),
         ("test", None, "test"),
+        ("Test Set 2/covid", "positive", "test"),
+        ("validation_data", None, "val"),
+        ("train/test_12", None, "train"),
         ("negative", "negative", None),
         ("covid-study-2020/centre 1", None, None),
         (".", None, None),
@@ -141,6 +145,17 @@ def test_two_series_in_one_folder_fail(volume):
     write_stack("data/scan", volume, "ct_{}.png")
     write_stack("data/scan", volume, "mask_{}.png")
     assert "mask_0.png has the same number as ct_0.png" in only_failure()
+
+
+def test_names_that_give_no_order_fail(volume):
+    write_stack("data/scan", volume, lambda i: hashlib.md5(bytes([i])).hexdigest() + ".png")
+    assert "not named alike" in only_failure()
+
+
+def test_classes_beside_the_training_folder_are_held_out(volume):
+    for folder in ("train/covid", "External/covid", "more/patient"):
+        write_stack(f"data/{folder}/scan", volume[:1])
+    assert [scan.split for scan in cropped()] == ["external", None, "train"]
 
 
 def test_loose_images_in_a_class_folder_fail(volume):

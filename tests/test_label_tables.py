@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import openpyxl
@@ -48,7 +49,11 @@ def described(store):
         (CLEAN.replace(",", ";").replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
         ("sep=;\n" + CLEAN.replace(",", ";"), "cp1252"),
-        ("Scans\nExported 2026-01-05, ward 3\n\n" + CLEAN.replace("\n", "\n,,,,,\n\n"), "utf-8"),
+        (
+            "Scans\nName,Smith\nExported 2026-01-05, ward 3\n\n"
+            + CLEAN.replace("\n", "\n,,,,,\n\n"),
+            "utf-8",
+        ),
         (
             CLEAN.replace(",", " , ").replace("covid", "COVID-19").replace("val", "Validation"),
             "utf-8",
@@ -275,3 +280,76 @@ def test_anonymous_ids_keep_every_path_out_of_the_store(volume):
     Path("data.ids.csv").unlink()
     with pytest.raises(CtprepError, match="--id-map"):
         crop(**options)
+
+
+def save_patient(folder, number, **tags):
+    """One slice of its own, under the PatientID H1, H2 and so on."""
+    datasets = series(
+        hounsfield(number)[4:5], **{"study": number, "PatientID": f"H{number}"} | tags
+    )
+    save(folder, datasets, f"{datasets[0].SOPInstanceUID}-{{}}.dcm")
+
+
+def test_labels_follow_their_series_when_others_join_the_folder():
+    for number in (1, 2):
+        save_patient("data/flat", number)
+    before = {scan.patient: scan.label for scan in labelled("PatientID,label\nH1,1\nH2,0")}
+    for number in range(3, 9):
+        save_patient("data/flat", number)
+    assert {scan.patient: scan.label for scan in cropped() if scan.label} == before
+
+
+def test_a_split_and_an_exclusion_outlast_a_change_of_id():
+    save_patient("data/a", 1)
+    save_patient("data/b", 2)
+    Path("exclude.csv").write_text("scan\nb")
+    labelled("scan,split\na,test", exclude="exclude.csv")
+    for folder, number in (("data/a", 1), ("data/b", 2)):
+        save(folder, series(hounsfield()[:1], 2, number, PatientID=f"H{number}"))
+    for _ in range(2):
+        assert {scan.id: scan.split for scan in cropped()} == {"a#1": "test", "a#2": None}
+    Path("exclude.csv").write_text("scan\n")
+    crop(exclude="exclude.csv")
+    assert len(cropped()) == 4
+
+
+def test_a_patient_that_the_table_names_only_once_is_still_one_patient():
+    save_patient("data/a", 1)
+    save_patient("data/b", 2, PatientID="H1")
+    store = labelled("scan,patient,split\na,P,train\nb,,val")
+    assert [f.scans for f in ctprep.check(store) if f.kind == "split-leak"] == [["a", "b"]]
+
+
+@pytest.mark.parametrize("column", ["patient", "MRN", "Patient Number"])
+def test_hospital_numbers_group_scans_and_are_not_stored(column, volume):
+    save_patient("data/a", 1)
+    for name in "bc":
+        write_stack(f"data/{name}", volume[4:5])
+    other = "P" if column == "patient" else "H2"
+    store = labelled(f"scan,{column},Pat Name\na,H1,Roe\nb,{other},Roe\nc,{other},Roe")
+    assert store["a"].patient != store["b"].patient == store["c"].patient
+    assert not re.search(b'"(H1|H2|Roe)"', b"".join(contents("data.zarr").values()))
+
+
+def test_a_row_number_is_not_taken_for_a_scan():
+    save_patient("data/1", 1)
+    save_patient("data/2", 2)
+    with pytest.raises(CtprepError, match="its ID means 1, and its PatientID means 2"):
+        labelled("ID,PatientID,label\n1,H2,1\n2,H1,0")
+
+
+def test_a_path_in_another_split_matches_nothing(dataset):
+    with pytest.raises(CtprepError, match="no scan of"):
+        labelled("scan,centre\ntrain/covid/ct_scan_0,A", source="data/val")
+    assert labelled("scan,centre\nval/covid/ct_scan_0,A", source="data/val")[
+        "covid/ct_scan_0"
+    ].columns
+
+
+def test_a_blank_birth_date_is_the_same_patient_and_another_date_is_not():
+    save_patient("data/a", 1)
+    save_patient("data/b", 2, PatientID="H1", PatientBirthDate="")
+    assert [scan.label for scan in labelled("PatientID,label\nH1,1")] == ["positive"] * 2
+    save_patient("data/c", 3, PatientID="H1", PatientBirthDate="20010101")
+    with pytest.raises(CtprepError, match="matches several"):
+        labelled("PatientID,label\nH1,1")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from dicom_files import hounsfield, save, series
 from helpers import TINY, crop, invoke, read_csv
 from PIL import Image
 from pytorch_grad_cam import GradCAMPlusPlus
@@ -203,3 +204,24 @@ def test_the_ablation_builds_its_tables_and_resumes():
     again = invoke(ablate.main, *arguments, "--table", "ctnet", "--seeds", 2, "--format", "latex")
     assert again.stderr.count("finished already") == 6 and r"$\pm$" in again.stdout
     assert len(read_csv("ablation/runs/ctnet-whole-fc-seed1/history.csv")) == 2
+
+
+def test_evaluation_knows_patients_in_another_store_by_header_and_by_name():
+    def store(name, first_seed, id_prefix):
+        for n in range(4):
+            datasets = series(
+                hounsfield(first_seed + n), study=first_seed + n, PatientID=f"{id_prefix}{n}"
+            )
+            save(f"{name}/s{n}", datasets)
+        Path("labels.csv").write_text(
+            "scan,label,patient\n" + "\n".join(f"s{n},{n % 2},p{n}" for n in range(4))
+        )
+        crop(name, f"{name}.zarr", labels="labels.csv")
+        return f"{name}.zarr"
+
+    run = fit("e2d", store("first", 0, "H"), device="cpu", **TINY)
+    same_people, others = store("again", 10, "H"), store("others", 20, "K")
+    for refused, other_patients in ((same_people, True), (others, False)):
+        with pytest.raises(CtprepError, match="seen in training"):
+            evaluate.evaluate(run, refused, "all", other_patients=other_patients)
+    assert evaluate.evaluate(run, others, "all", other_patients=True)["scans"] == 4

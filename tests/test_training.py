@@ -75,6 +75,13 @@ def test_a_run_folder_holds_everything(phantom_store):
     }
 
 
+def test_e2d_on_all_slices_credits_each_scan_with_its_own(phantom_store):
+    run = fit("e2d", phantom_store, **CPU | {"slices": None})
+    validated = [float(row["probability"]) for row in read_csv(run.folder / "predictions.csv")]
+    alone = [row["probability"] for row in predict(run, store=phantom_store, split="val").rows]
+    assert validated == pytest.approx(alone, abs=1e-5)
+
+
 def test_ties_between_epochs_go_to_the_lower_loss():
     history = [
         {"scan_auc": auc, "val_loss": loss} for auc, loss in [(1, 0.5), (1, 0.2), (0.9, 0.1)]

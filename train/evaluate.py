@@ -30,6 +30,7 @@ def evaluate(
     threshold: float = THRESHOLD,
     checkpoints: Sequence[str] = (),
     skip_seen: bool = False,
+    other_patients: bool = False,
     device: str = "auto",
     progress: bool = False,
 ) -> dict[str, Any]:
@@ -48,17 +49,18 @@ def evaluate(
     left_out = {"unlabelled": len(in_split) - len(scans), "seen in training": 0}
 
     patients = ctprep.patient_groups(opened)
-    trained_on = _patients_seen(ensemble.runs, "train", opened, patients)
+    trained_on = _patients_seen(ensemble.runs, "train", opened, patients, not other_patients)
     if seen := [scan.id for scan in scans if patients[scan.id] in trained_on]:
         if not skip_seen or len(seen) == len(scans):
             raise CtprepError(
                 f"{counted(len(seen), 'scan')} of these {len(scans):,} belong to patients seen in "
                 f"training: {some_of(seen)}. Choose another --split, or pass --skip-seen to score "
-                "the rest"
+                "the rest. If two label tables merely number their patients alike, pass "
+                "--other-patients"
             )
         scans = [scan for scan in scans if patients[scan.id] not in trained_on]
         left_out["seen in training"] = len(seen)
-    validated_on = _patients_seen(ensemble.runs, "validation", opened, patients)
+    validated_on = _patients_seen(ensemble.runs, "validation", opened, patients, not other_patients)
 
     folder = output_folder(out)
     rows = []
@@ -80,21 +82,24 @@ def evaluate(
     )
 
 
-def _patients_seen(runs: list[Run], role: str, store: Store, patients: dict[str, str]) -> set[str]:
+def _patients_seen(
+    runs: list[Run], role: str, store: Store, patients: dict[str, str], by_name: bool
+) -> set[str]:
     """The store's patients that had this role, known by pixels or patient, whatever their id."""
-    contents, named, ids = set(), set(), set()
+    marks = set()
     for run in runs:
-        for row in run.seen:
-            if row["role"] == role:
-                contents.add(row["content"])
-                named.add(row["patient"])
-                if run.store == store.path:  # ids alone repeat from one dataset to the next
-                    ids.add(row["scan"])
-
-    named.discard(None)
+        same_store = run.store == store.path
+        for row in (row for row in run.seen if row["role"] == role):
+            marks |= {("pixels", row["content"]), ("header", row["header_patient"])}
+            if by_name or same_store:
+                marks.add(("name", row["patient"]))
+            if same_store:  # ids repeat from one dataset to the next
+                marks.add(("id", row["scan"]))
 
     def is_seen(scan: Scan) -> bool:
-        return scan.entry.content in contents or scan.entry.patient in named or scan.id in ids
+        entry = scan.entry
+        own = {"pixels": entry.content, "header": entry.header_patient, "name": entry.patient}
+        return any(mark in marks for mark in [*own.items(), ("id", scan.id)] if mark[1] is not None)
 
     return {patients[scan.id] for scan in store if is_seen(scan)}
 
@@ -107,6 +112,9 @@ def _patients_seen(runs: list[Run], role: str, store: Store, patients: dict[str,
 @command.threshold_option
 @command.checkpoint_option
 @click.option("--skip-seen", is_flag=True, help="Leave out patients seen in training.")
+@click.option(
+    "--other-patients", is_flag=True, help="This store's label table names other people, alike."
+)
 @command.device_option
 def main(out: str, **options: Any) -> None:
     """Score the mean of the RUNs on labelled scans that did not train them."""

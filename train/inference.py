@@ -35,7 +35,9 @@ def score_scans(model: Classifier, loader: Loader, items: Sequence[int]) -> Iter
     groups = [items[start : start + length] for start in range(0, len(items), length)]
     for batch in loader.batches(groups):
         rows = probabilities(model, batch.slices, batch.lengths).cpu().numpy()
-        yield from np.split(rows, len(batch.lengths))
+        yield from np.split(
+            rows, np.cumsum(batch.lengths[:-1], dtype=int) if model.per_slice else len(rows)
+        )
 
 
 def with_batch_norm_folded(model: Classifier) -> Classifier:

@@ -106,6 +106,7 @@ def split_record(split: Split, folds: range) -> list[dict[str, Any]]:
                     "label": scan.label,
                     "role": role if len(folds) == 1 else "train",
                     "patient": scan.entry.patient,
+                    "header_patient": scan.entry.header_patient,
                     "content": scan.entry.content,
                     **({"fold": fold} if role == "validation" and len(folds) > 1 else {}),
                 }

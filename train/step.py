@@ -1,6 +1,7 @@
 """One training step, as fast as the device allows. Nothing in it waits for the device."""
 
 import copy
+import gc
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,10 @@ class Step:
             if settings.optimizer == "sgd"
             else torch.optim.Adam(model.parameters(), **options)
         )
+        if settings.optimizer == "sgd":
+            # The fused kernel leaves these uninitialised if fp16 scaling skips its first step.
+            for parameter in model.parameters():
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self._forward, self.optimizer = accelerator.prepare(model, optimizer)
         if compile:
             graphs = cuda and model.fixed_shape
@@ -115,6 +120,7 @@ class Step:
 
         It comes before any loader runs, as another thread's CUDA calls would break the capture.
         """
+        gc.collect()  # an earlier fold's graphs, which must not be freed during the capture
         shape = (batch, self.model.channels, self.model.size, self.model.size)
         images = 255 * torch.rand(shape, device=self.accelerator.device)
         before = copy.deepcopy(self.model.state_dict())

@@ -65,7 +65,7 @@ exclude_option = click.option("--exclude", metavar="FILE", help="CSV or xlsx: sc
 series_option = click.option(
     "--series",
     type=click.Choice(["all", "best"]),
-    default="all",
+    show_default="all, or as before",
     help="Every axial DICOM series, or one a study.",
 )
 hu_offset_option = click.option(

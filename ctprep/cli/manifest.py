@@ -17,7 +17,7 @@ def manifest(
     out: str | None,
     labels: str | None,
     exclude: str | None,
-    series: str,
+    series: str | None,
     jobs: int | None,
 ) -> None:
     """List what crop would read, as a CSV that you can edit and give to crop as its SOURCE."""

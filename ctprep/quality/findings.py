@@ -26,6 +26,7 @@ ADVICE = {
     "masked": "Use the unmasked slices, or make sure that every class is masked alike.",
     "other-window": "Export it from HU at −1150..350, or choose --t for its window.",
     "orientation-conflict": "Look at it in `ctprep report`; if it is flipped, convert it again.",
+    "out-of-order": "Number its files in order from the head, or use the DICOM files.",
     "missing-slices": "Fetch the scan again, or accept that its spacing is uneven.",
     "skipped-slices": "Fetch the damaged files again.",
     "repeated-slices": "Delete the repeated files, or export the scan again.",

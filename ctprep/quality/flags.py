@@ -48,6 +48,8 @@ def flags_of(measured: Measured, *, is_axial: bool) -> dict[str, str]:
         flags["box-cuts-lung"] = (
             f"about {cut:.0%} of the lung on the kept slices is outside the box"
         )
+    if not is_axial and _is_shuffled(scout):
+        flags["out-of-order"] = "neighbouring slices are no more alike than distant ones"
     return flags | _bookkeeping(measured)
 
 
@@ -129,6 +131,16 @@ def _runs_lengthwise(
     has_lung = (full[:, :, columns // 6 : -columns // 6].mean(axis=2) < 0.75).any(axis=0)
     abdomen = has_lung[::-1].argmax() / len(has_lung)  # the rows below all lung
     return bool(down < SMEARED * across or abdomen > 0.25)
+
+
+def _is_shuffled(scout: np.ndarray) -> bool:
+    if len(scout) < 3 * FEWEST_SLICES:
+        return False  # so few may truly lie far apart
+    rows = np.array(_evenly(0, len(scout) - 1, 2 * FEWEST_SLICES))
+    here, near, far = (
+        scout[each, ::4, ::4].astype(np.int16) for each in (rows, rows + 1, rows - len(scout) // 2)
+    )
+    return bool(np.abs(here - near).sum() > 0.7 * np.abs(here - far).sum())
 
 
 def _lung_cut(slices: list[Cavities], measured: Measured, rows: list[int]) -> float:

@@ -78,13 +78,14 @@ def _listings(
 
 
 def _listed(scans: list[Found], manifest: UserTable, caches: dict[str, HeaderCache]) -> list[Found]:
-    match = Matcher(scans, caches).match(manifest)
+    matcher = Matcher(scans, caches)
+    match = matcher.match(manifest)
     for row in match.unmatched:
         raise CtprepError(
             f"{manifest.where(row)}: there is no scan {row.cells[match.column]!r} in its source; "
             "correct or delete the row"
         )
-    columns = columns_by_scan(manifest, match, overrule_folders=True)
+    columns = columns_by_scan(manifest, match, matcher, overrule_folders=True)
     return [with_columns(scan, columns[scan.id]) for scan in scans if scan.id in columns]
 
 

@@ -19,8 +19,9 @@ class Reader(Protocol):
 class SeriesInfo(NamedTuple):
     """What the headers say of a DICOM series."""
 
-    series: str  # digests of the UIDs
+    series: str  # these three are digests
     study: str
+    patient: str
     kernel: str
     thickness: float | None
     image_type: str

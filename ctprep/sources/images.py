@@ -83,6 +83,13 @@ class Stack(SliceVolume):
                     f"{self._folder.below(name)} has the same number as {seen[numbers]}, so the "
                     "order is unclear; keep one series of slices in a folder"
                 )
+        starts = {DIGITS.split(name.casefold())[0]: name for name in seen.values()}
+        if len(starts) > 1:
+            first, second, *_ = starts.values()
+            raise ScanError(
+                f"{self._folder.below(first)} and {second} are not named alike, so the order is "
+                "unclear; keep one series in a folder, numbered from the head"
+            )
         if len(seen) == len(self._names) and len({numbers[:-1] for numbers in seen}) == 1:
             steps = [b[-1] - a[-1] for a, b in pairwise(seen)]
             usual = Counter(steps).most_common(1)[0][0] if steps else 1

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from ctprep.errors import CtprepError
 from ctprep.sources.found import Found
-from ctprep.sources.matching import Match
+from ctprep.sources.matching import Match, Matcher
 from ctprep.sources.privacy import is_placeholder, uid_digest
 from ctprep.sources.table import Row, UserTable
 from ctprep.vocabulary import (
+    HOSPITAL_NUMBERS,
     ROLES,
     answer_named,
     class_named,
@@ -33,7 +34,7 @@ def with_columns(scan: Found, columns: Mapping[str, str]) -> Found:
 
 
 def columns_by_scan(
-    table: UserTable, match: Match, *, overrule_folders: bool = False
+    table: UserTable, match: Match, matcher: Matcher, *, overrule_folders: bool = False
 ) -> dict[str, dict[str, str]]:
     """For each matched scan's id, its row, with the known columns under their standard names."""
     roles = _roles(table, match)
@@ -75,8 +76,12 @@ def columns_by_scan(
                         f"folder says {from_folder!r}; correct the row or move the scan"
                     )
     columns = {scan_id: cells for scan_id, (_, cells) in joined.items()}
-    if "patient" in roles and is_identifier(roles["patient"]):
-        _hide_hospital_numbers(match, columns)
+    if "patient" in roles:
+        column = roles["patient"]
+        cells_of = [row.cells[column] for row in table.rows]
+        always = simplified(column) in HOSPITAL_NUMBERS
+        if always or is_identifier(column) or matcher.names_headers(cells_of):
+            _hide_hospital_numbers(match, columns, always)
     return columns
 
 
@@ -115,8 +120,8 @@ def _labels(cells: set[str]) -> dict[str, str]:
     return {cell: label(cell) if cell in given else "" for cell in cells}
 
 
-def _hide_hospital_numbers(match: Match, columns: dict[str, dict[str, str]]) -> None:
-    """A PatientID column repeats what DICOM headers hold, so it only says who belongs together."""
+def _hide_hospital_numbers(match: Match, columns: dict[str, dict[str, str]], always: bool) -> None:
+    """Keep only who belongs together: for DICOM, whose headers hold the same ids, or always."""
     patients = defaultdict(list)
     for _, scans in match.rows:
         for scan in scans:
@@ -127,9 +132,9 @@ def _hide_hospital_numbers(match: Match, columns: dict[str, dict[str, str]]) -> 
         for scan in scans:
             owners[scan.patient].add(patient)
     for scans in patients.values():
-        if digests := {scan.patient for scan in scans if scan.patient}:
-            name = min(digests)
-            if len(owners[name]) > 1:
+        name = min((scan.patient for scan in scans if scan.patient), default="")
+        if name or always:
+            if not name or len(owners[name]) > 1:
                 name = f"patient-{uid_digest(min(scan.fingerprint for scan in scans))}"
             for scan in scans:
                 columns[scan.id]["patient"] = name

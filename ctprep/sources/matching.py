@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from ctprep.errors import CtprepError
 from ctprep.sources.dicom.reader import SeriesReader
 from ctprep.sources.found import Found
-from ctprep.sources.privacy import slow_digest, uid_digest
+from ctprep.sources.naming import named_folders
+from ctprep.sources.privacy import DIGEST, slow_digest, uid_digest
 from ctprep.sources.probe import HeaderCache
 from ctprep.sources.table import Row, UserTable
 from ctprep.summary import some_of
@@ -60,9 +62,30 @@ class Matcher:
             if best[0] and (key_kind(column) == "scan" or best[0] == len(table.rows)):
                 break
         _, column, choices = best
+        if key_kind(column) == "any":  # an ID may be no more than the row's number
+            self._require_agreement(table, column, choices, [c for c in columns if c != column])
         pairs = list(zip(table.rows, choices, strict=True))
         rows = [(row, _only(table, row, column, found)) for row, found in pairs if found]
         return Match(column, rows, [row for row, found in pairs if not found])
+
+    def _require_agreement(
+        self, table: UserTable, column: str, choices: list[Choices], others: list[str]
+    ) -> None:
+        for other in others:
+            theirs = self._choices([row.cells[other] for row in table.rows], key_kind(other))
+            for row, *both in zip(table.rows, choices, theirs, strict=True):
+                first, second = ({s.id for scans in found for s in scans} for found in both)
+                if first and second and first.isdisjoint(second):
+                    raise CtprepError(
+                        f"{table.where(row)}: its {column} means {min(first)}, and its {other} "
+                        f"means {min(second)}; delete or rename the column that names no scans"
+                    )
+
+    def names_headers(self, cells: list[str]) -> bool:
+        """Whether any of `cells` is the PatientID of a DICOM scan."""
+        return not all(map(DIGEST.fullmatch, filter(None, cells))) and bool(
+            self._by_patient_id(cells)
+        )
 
     def _choices(self, cells: list[str], kind: str | None) -> list[Choices]:
         choices = [self._by_uid.get(uid_digest(cell)) or self._by_name(cell) for cell in cells]
@@ -89,8 +112,12 @@ class Matcher:
         if name in ends:
             return list(ends[name].values())
         parts = name.split("/")
-        tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
-        return next((whole[tail] for tail in tails if tail in whole), [])
+        for start in range(1, len(parts)):
+            # train/ct_scan_0 is not the ct_scan_0 of a SOURCE called test.
+            above = named_folders("/".join(takewhile(named_folders, reversed(parts[:start]))))
+            if found := whole.get("/".join(parts[start:])):
+                return [s for s in found if above <= named_folders(s[0].source.replace("\\", "/"))]
+        return []
 
     @cached_property
     def _names(self) -> tuple[dict[str, Found], dict[str, dict], dict[str, Choices]]:
@@ -111,8 +138,8 @@ class Matcher:
         """Ids are in no cache, so a header of each patient is read; the cache keeps the outcome."""
         patients: dict[tuple[str, str], list[Found]] = defaultdict(list)
         for scan in self._scans:
-            if scan.series is not None and scan.patient:
-                patients[scan.source, scan.patient].append(scan)
+            if scan.series is not None:
+                patients[scan.source, scan.series.patient].append(scan)
         if not patients:
             return {}
         table, rows_of = slow_digest(*cells), defaultdict(list)
@@ -125,20 +152,28 @@ class Matcher:
             if cache.table != table:
                 cache.table, cache.rows = table, {}
             if patient not in cache.rows:
-                cache.rows[patient], cache.changed = rows_of.get(_patient_id(scans[0]), []), True
-            for number in cache.rows[patient]:
-                matched[number][patient] += scans
-        return {number: list(groups.values()) for number, groups in matched.items()}
+                patient_id, has_birth_date = _identity(scans[0])
+                cache.rows[patient] = [has_birth_date, *rows_of.get(patient_id.casefold(), ())]
+                cache.changed = True
+            dated, *numbers = cache.rows[patient]
+            for number in numbers:
+                matched[number][patient if dated else ""] += scans
+        # One id with two birth dates is two people; a blank date contradicts none.
+        return {
+            number: [[s for scans in groups.values() for s in scans]]
+            if len(groups.keys() - {""}) < 2
+            else list(groups.values())
+            for number, groups in matched.items()
+        }
 
 
-def _patient_id(scan: Found) -> str:
-    from ctprep.sources.dicom.header import read_patient_id
+def _identity(scan: Found) -> tuple[str, bool]:
+    from ctprep.sources.dicom.header import read_identity
 
     assert isinstance(scan.reader, SeriesReader)
     folder, file, _ = scan.reader.slices[0]
     with folder.open(file.name) as stream:
-        patient_id = read_patient_id(stream)
-    return (patient_id or "").casefold()
+        return read_identity(stream)
 
 
 def _only(table: UserTable, row: Row, column: str, choices: Choices) -> list[Found]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import PurePath
 
-from ctprep.vocabulary import class_named, simplified, split_named
+from ctprep.vocabulary import TRAIN, class_named, simplified, split_hinted, split_named
 
 NOT_A_CLASS = {"unlabelled", "unlabeled", "unknown", "unsorted"}
 
@@ -17,7 +17,7 @@ def _plain(name: str) -> str:
 @lru_cache(maxsize=1024)
 def named_folders(path: str) -> frozenset[str]:
     """The classes and splits that the folders of `path` name."""
-    names = (class_named(name) or split_named(name) for name in map(_plain, path.split("/")))
+    names = (class_named(name) or split_hinted(name) for name in map(_plain, path.split("/")))
     return frozenset(filter(None, names))
 
 
@@ -25,13 +25,14 @@ class FolderNames:
     """Reads the class and split of each scan in one source. The nearest folder wins."""
 
     def __init__(self, source: str, paths: Iterable[str]) -> None:
-        # A folder beside a class folder is a class too: covid/, normal/, pneumonia/.
-        self._holds_classes = {
-            tuple(parts[:depth])
-            for parts in (path.split("/") for path in paths)
-            for depth, name in enumerate(parts[:-1])
-            if class_named(_plain(name))
-        }
+        self._holds_classes: set[tuple[str, ...]] = set()
+        self._holds_training: set[tuple[str, ...]] = set()
+        for parts in {tuple(path.split("/")[:-1]) for path in paths}:
+            for depth, name in enumerate(map(_plain, parts)):
+                if class_named(name):
+                    self._holds_classes.add(parts[:depth])
+                elif split_hinted(name) == TRAIN:
+                    self._holds_training.add(parts[:depth])
         self._source_label = _named_by_source(source, class_named)
         self._source_split = _named_by_source(source, split_named)
 
@@ -40,16 +41,27 @@ class FolderNames:
         for name in reversed(parts):
             if known := class_named(_plain(name)):
                 return known
+        # A folder beside a class folder is a class too: covid/, normal/, pneumonia/.
         for depth in reversed(range(len(parts) - 1)):
             name = _plain(parts[depth])
             beside_a_class = tuple(parts[:depth]) in self._holds_classes
-            if beside_a_class and not split_named(name) and simplified(name) not in NOT_A_CLASS:
+            if beside_a_class and not split_hinted(name) and simplified(name) not in NOT_A_CLASS:
                 return name.lower()
         return self._source_label
 
     def split(self, path: str) -> str | None:
-        splits = (split_named(_plain(name)) for name in reversed(path.split("/")))
-        return next(filter(None, splits), self._source_split)
+        parts = path.split("/")
+        names = [*map(_plain, reversed(parts))]
+        if known := next(
+            filter(None, [*map(split_named, names), *map(split_hinted, names[1:])]), None
+        ):
+            return known
+        # Classes in a folder beside train/, such as external/, are held out under its name.
+        for depth in range(len(parts) - 1):
+            here = tuple(parts[: depth + 1])
+            if here[:-1] in self._holds_training and here in self._holds_classes:
+                return _plain(here[-1]).lower()
+        return self._source_split
 
 
 def _named_by_source(source: str, meaning: Callable[[str], str | None]) -> str | None:

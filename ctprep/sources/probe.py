@@ -34,7 +34,7 @@ class HeaderCache:
 
     files: dict[str, Probed] = field(default_factory=dict)  # by digest of path, size and time
     table: str = ""  # digest of the PatientID column that `rows` were matched against
-    rows: dict[str, list[int]] = field(default_factory=dict)  # by patient
+    rows: dict[str, list[int]] = field(default_factory=dict)  # by patient: is dated, then rows
     changed: bool = False
 
     def to_bytes(self) -> bytes:

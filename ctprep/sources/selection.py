@@ -12,7 +12,7 @@ from ctprep.sources.matching import Match, Matcher
 from ctprep.sources.probe import HeaderCache
 from ctprep.sources.table import UserTable, read_table
 from ctprep.summary import counted, some_of
-from ctprep.vocabulary import is_identifier, key_kind, simplified
+from ctprep.vocabulary import column_key, is_identifier, key_kind, simplified
 
 Path = str | os.PathLike[str]
 MOST_ROWS_NAMED = 10
@@ -29,26 +29,28 @@ class Selected:
 class Selection:
     """Reads the tables at once, so that a wrong one is reported before any long search."""
 
-    def __init__(self, labels: Path | None, exclude: Path | None, series: str) -> None:
-        if series not in ("all", "best"):
+    def __init__(self, labels: Path | None, exclude: Path | None, series: str | None) -> None:
+        if series not in ("all", "best", None):
             raise CtprepError(f"series must be all or best: {series!r}")
         self.labels = None if labels is None else read_table(labels)
         self.exclude = None if exclude is None else read_table(exclude)
-        self._best_only = series == "best"
+        self.series = series
 
     def apply(
         self, found: Discovery, caches: Mapping[str, HeaderCache], excluded: Mapping[str, str]
     ) -> Selected:
-        """`excluded` holds an earlier run's exclusions, which stand unless a new list is given."""
+        """`excluded` holds an earlier run's exclusions by id. A new list replaces them."""
         scans, matcher = found.scans, Matcher(found.scans, caches)
         selected = Selected([], {}, {})
         if self.labels is not None:
             match = matcher.match(self.labels)
             if self.labels.rows and not match.rows:
                 raise CtprepError(_none_matched(self.labels, match, scans))
-            columns = columns_by_scan(self.labels, match)
+            columns = columns_by_scan(self.labels, match, matcher)
             scans = [with_columns(s, s.columns | columns.get(s.id, {})) for s in scans]
-            selected.notes += _unmatched(self.labels, match) + _not_stored(self.labels, match)
+            selected.notes += _unmatched(self.labels, match) + _columns_note(
+                self.labels, match, columns
+            )
             if rest := [s.id for s in scans if s.id not in columns]:
                 name = self.labels.name
                 selected.notes.append(
@@ -66,11 +68,9 @@ class Selection:
                 selected.excluded |= {scan.id: reason or "no reason given" for scan in members}
             selected.notes += _unmatched(self.exclude, match)
         else:
-            selected.excluded = {
-                s.id: excluded[s.stored_id] for s in scans if s.stored_id in excluded
-            }
+            selected.excluded = dict(excluded)
         scans = [scan for scan in scans if scan.id not in selected.excluded]
-        if self._best_only:
+        if self.series == "best":
             selected.passed_over = {name: best.id for name, best in passed_over(scans).items()}
         selected.scans = [scan for scan in scans if scan.id not in selected.passed_over]
         return selected
@@ -100,12 +100,10 @@ def _unmatched(table: UserTable, match: Match) -> list[str]:
     return notes
 
 
-def _not_stored(table: UserTable, match: Match) -> list[str]:
-    columns = [
-        c
-        for c in table.header
-        if is_identifier(c) and c != match.column and key_kind(c) != "patient"
-    ]
-    return (
-        [f"Columns that identify people are not stored: {', '.join(columns)}."] if columns else []
-    )
+def _columns_note(table: UserTable, match: Match, columns: dict[str, dict[str, str]]) -> list[str]:
+    stored = list(dict.fromkeys(name for cells in columns.values() for name in cells))
+    withheld = [c for c in table.header if is_identifier(c) and column_key(c) not in stored]
+    note = f"Stored from {table.name}: {', '.join(stored) or 'nothing'}."
+    if withheld := [column for column in withheld if column != match.column]:
+        note += f" Not stored, as they identify people: {', '.join(withheld)}."
+    return [note]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ctprep.errors import CtprepError, ScanError
 from ctprep.sources.folder import open_zip
 from ctprep.tables import from_csv_cell
-from ctprep.vocabulary import key_kind
+from ctprep.vocabulary import ROLES, column_key, key_kind
 
 MAX_TABLE_BYTES = 512 * 2**20
 MOST_ROWS_ABOVE_HEADER = 50
@@ -38,7 +38,7 @@ class UserTable:
 
 
 def read_table(path: str | os.PathLike[str]) -> UserTable:
-    """The table under the first row that names a scan column."""
+    """The table under the row that looks most like its header."""
     name = os.fspath(path)
     try:
         if os.path.getsize(path) > MAX_TABLE_BYTES:
@@ -49,19 +49,25 @@ def read_table(path: str | os.PathLike[str]) -> UserTable:
     except OSError as error:
         raise CtprepError(f"{name}: {error.strerror}") from None
     grids = _sheets(name) if data.startswith(b"PK\3\4") else _readings(name, data)
-    best: tuple[int, list[list[str]], int] | None = None
-    for grid in grids:
-        for top, row in enumerate(grid[:MOST_ROWS_ABOVE_HEADER]):
-            width = sum(map(bool, row))
-            # A title may be a word such as "Scans", but the header is wider.
-            if any(map(key_kind, row)) and (best is None or (width > 1 and best[0] == 1)):
-                best = (width, grid, top)
+
+    def likeness(row: list[str]) -> tuple[int, int]:
+        """To a header. A title block may hold a word such as "Name", but fewer known ones."""
+        known = sum(bool(key_kind(cell)) or column_key(cell) in ROLES for cell in row)
+        return known, min(2, sum(map(bool, row)))
+
+    candidates = [
+        (grid, top)
+        for grid in grids
+        for top, row in enumerate(grid[:MOST_ROWS_ABOVE_HEADER])
+        if any(map(key_kind, row))
+    ]
+    best = max(candidates, key=lambda found: likeness(found[0][found[1]]), default=None)
     if best is None:
         raise CtprepError(
             f"{name} needs a header row that names a column `scan`, `PatientID`, "
             "`StudyInstanceUID` or `SeriesInstanceUID`"
         )
-    return _table(name, *best[1:])
+    return _table(name, *best)
 
 
 def _table(name: str, grid: list[list[str]], top: int) -> UserTable:

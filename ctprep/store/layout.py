@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import lru_cache
 from typing import Any
 
@@ -109,7 +109,8 @@ def read_root(files: Files) -> Root:
                 f"{files.root} has format version {settings['format']}, and ctprep {__version__} "
                 f"reads up to {FORMAT}; upgrade ctprep"
             )
-        return Root(Params(**settings["params"]), settings["anonymous"], settings["excluded"])
+        rest = {field.name: settings[field.name] for field in fields(Root)[1:]}
+        return Root(Params(**settings["params"]), **rest)
     except StoreError:
         raise
     except (CtprepError, ValueError, KeyError, TypeError):

@@ -13,6 +13,8 @@ class Root:
     params: Params
     anonymous: bool = False
     excluded: dict[str, str] = field(default_factory=dict)  # id to reason
+    excluded_series: dict[str, str] = field(default_factory=dict)  # id to DICOM series digest
+    series: str = "all"  # or "best"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Entry:
     split: str | None = None
     patient: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
+    series: str | None = None  # digests from DICOM headers, which outlast a change of id or table
+    header_patient: str | None = None
     retired: str | None = None  # why it has left the statistics and training
 
     @property

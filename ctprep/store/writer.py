@@ -6,7 +6,6 @@ own records, and a record is the last thing written for a scan and the first thi
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 from ctprep.errors import StorageError, StoreError
 from ctprep.params import Params
@@ -64,13 +63,13 @@ class Writer:
     """The one run that may change a store. Nothing changes before `begin`."""
 
     def __init__(self, files: Files, wanted: Root, *, overwrite: bool) -> None:
-        self.files, self.params, self._wanted = files, wanted.params, wanted
-        self._root = existing_root(files, wanted, overwrite=overwrite)
-        self.afresh = overwrite or self._root is None
+        self.files, self.params = files, wanted.params
+        self._stored_root = existing_root(files, wanted, overwrite=overwrite)
+        self.afresh = overwrite or self._stored_root is None
         self._catalog = Catalog({}, [], {}, False) if self.afresh else read_catalog(files)
         self._pending: set[str] = set()
         self.entries = self._catalog.entries
-        self.excluded = self._root.excluded if self._root and not overwrite else {}
+        self.root = self._stored_root if self._stored_root and not overwrite else wanted
 
     @classmethod
     @contextmanager
@@ -91,14 +90,14 @@ class Writer:
         expected = layout.params_digest(self.params)
         return cut | {entry.id for entry in self.entries.values() if entry.params != expected}
 
-    def begin(self, scan_ids: set[str], excluded: dict[str, str]) -> None:
+    def begin(self, scan_ids: set[str], root: Root) -> None:
         """Announce the scans that this run may change."""
         files = self.files
-        if self.afresh and self._root is not None:
+        if self.afresh and self._stored_root is not None:
             old = stored_keys(files)
             layout.write_index(files, [], old)
             list(files.map(lambda key: remove_scan(files, key), old))
-        if self._root != (root := replace(self._wanted, excluded=excluded)):
+        if self._stored_root != root:
             layout.write_root(files, root)
         if self._catalog.current and not scan_ids:
             return

@@ -91,7 +91,7 @@ def read_headers(file: IO[bytes], name: str) -> list[Header] | str:
     is_marked = start[128:] == b"DICM"
     # Without a preamble, a file starts with an element of group 2 or 8.
     if not is_marked and start[:2] not in (b"\2\0", b"\10\0", b"\0\10"):
-        if name.lower().endswith((".dcm", ".ima")) or (not start and name[-1].isdigit()):
+        if name.lower().endswith((".dcm", ".ima")) or (not any(start) and name[-1].isdigit()):
             raise BadSliceError(f"{name} is empty or is not DICOM")
         return NOT_DICOM
     file.seek(0)
@@ -107,11 +107,14 @@ def read_headers(file: IO[bytes], name: str) -> list[Header] | str:
             raise BadSliceError(f"{name} has a damaged header ({type(error).__name__})") from None
 
 
-def read_patient_id(file: IO[bytes]) -> str | None:
-    """For matching a label table. It must go no further."""
+def read_identity(file: IO[bytes]) -> tuple[str, bool]:
+    """The PatientID, for matching a table and nothing else, and whether there is a birth date."""
     with warnings.catch_warnings(action="ignore"):
-        patient_id = Fields(_parse(file)).text("PatientID")
-    return None if is_placeholder(patient_id) else patient_id
+        fields = Fields(_parse(file))
+        patient_id = fields.text("PatientID")
+        return "" if is_placeholder(patient_id) else patient_id, bool(
+            fields.all("PatientBirthDate")
+        )
 
 
 def _headers(dataset: pydicom.FileDataset, file: IO[bytes], name: str) -> list[Header] | str:

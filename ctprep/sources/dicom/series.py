@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -51,14 +51,21 @@ def find_series(
     scans = []
     for together in _grouped(stacks, _place):
         together.sort(key=lambda stack: (_first(stack).number or 0, _first(stack).series))
-        numbers = Counter(_first(stack).number for stack in together)
-        used: Counter[int | None] = Counter()
-        for stack in together:
-            number = _first(stack).number
-            used[number] += 1
-            suffix = f"#{number or 0}" + (f".{used[number]}" if numbers[number] > 1 else "")
+        for stack, suffix in zip(together, _suffixes([*map(_first, together)]), strict=True):
             scans.append(_scan(source, stack, suffix if len(together) > 1 else "", damaged))
     return scans
+
+
+def _suffixes(commons: list[Common]) -> Iterator[str]:
+    """What tells the scans of one folder apart. None passes to another series as more are added."""
+    parts = Counter((common.number, common.series) for common in commons)
+    numbers = Counter(number for number, _ in parts)
+    used: Counter[Hashable] = Counter()
+    for common in commons:
+        key = (common.number, common.series)
+        used[key] += 1
+        series = f"-{common.series[:8]}" if numbers[common.number] > 1 else ""
+        yield f"#{common.number or 0}{series}" + (f".{used[key]}" if parts[key] > 1 else "")
 
 
 def _first(stack: Stack) -> Common:
@@ -88,6 +95,7 @@ def _scan(source: str, stack: Stack, suffix: str, damaged: dict[Folder, list[str
         series=SeriesInfo(
             common.series,
             common.study,
+            common.patient,
             common.kernel,
             common.thickness,
             common.image_type,
@@ -185,11 +193,20 @@ def _phases(slices: list[Slice]) -> list[Stack]:
     for above, depth in pairwise(depths):
         level_of[depth] = level_of[above] + (above - depth > SAME_POSITION_MM)
 
+    levels = [level_of[depth] for depth in depth_of]
+    if len(set(levels)) == len(slices):
+        by_level = [each for _, each in sorted(zip(levels, slices, strict=True))]
+        steps = np.diff([each.header.instance_number for each in by_level])
+        if (steps > 0).all() or (
+            steps < 0
+        ).all():  # one pass, however its acquisitions are numbered
+            return [Stack(by_level)]
+
     # A run has at most one slice a level, all of one acquisition.
     runs: dict[Hashable, dict[int, Slice]] = defaultdict(dict)
     taken: Counter[Hashable] = Counter()
-    for each, depth in zip(slices, depth_of, strict=True):
-        level, phase = level_of[depth], each.header.phase
+    for each, level in zip(slices, levels, strict=True):
+        phase = each.header.phase
         runs[phase, taken[phase, level]][level] = each
         taken[phase, level] += 1
 
