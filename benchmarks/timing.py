@@ -1,5 +1,6 @@
 """Whole-process timings, with peak memory."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -15,6 +16,10 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 CTPREP = [sys.executable, "-m", "ctprep"]
+
+# As an install does, even where Python is told to write no bytecode.
+for package in ("ctprep", "train"):
+    compileall.compile_dir(ROOT / package, quiet=1)
 
 
 class Timing(NamedTuple):
@@ -37,7 +42,7 @@ def timed(*command: object, cores: int | None = None, ok: tuple[int, ...] = (0,)
     def watch(pid: int) -> None:
         pause = 0.02
         while not done.wait(pause):
-            pause = min(0.25, pause * 1.3)
+            pause = min(0.5, pause * 1.3)
             with suppress(psutil.Error, OSError, IndexError):
                 for each in [pid, *(child.pid for child in psutil.Process(pid).children())]:
                     peaks[each] = _peak_mb(each)

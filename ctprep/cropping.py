@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from ctprep.errors import BadSliceError, CtprepError, ScanError
+from ctprep.memory import keep_freed
 from ctprep.methods import ssfl
 from ctprep.methods.lungs import lung_box
 from ctprep.methods.window import best_window, window_length
@@ -22,7 +23,9 @@ from ctprep.volume import ArrayVolume, Volume
 MEASURE_PIXELS = 32 * 512 * 512
 RESIZE_PIXELS = 8 * 384 * 384
 
-MEASURES = {"ssfl": ssfl.measure, "ssfl-mean": ssfl.measure_mean, "lungs": ssfl.measure}
+KEPT_BYTES = 2**25  # room for the masks of a few blocks
+
+RULES = {"ssfl": ssfl.MinimumRule, "ssfl-mean": ssfl.MeanRule, "lungs": ssfl.MinimumRule}
 # The side of the small copy of each slice that lungs are found in, and that quality is judged on.
 LUNG_SCOUT, QUALITY_SCOUT = 128, 64
 
@@ -84,14 +87,16 @@ class _Part(NamedTuple):
     shapes: np.ndarray
     boxes: np.ndarray
     areas: np.ndarray
-    scout: np.ndarray
 
 
 def measure(
     volume: Volume, params: Params, *, threads: int = 1, skip_bad_slices: bool = False
 ) -> Measured:
     """Load every slice of `volume`, and find its boxes, areas and window."""
+    keep_freed(KEPT_BYTES)
     side = LUNG_SCOUT if params.method == "lungs" else QUALITY_SCOUT
+    scout = np.empty((len(volume.files), side, side), np.uint8)
+    rule: Any = RULES[params.method](params.k, params.t)
     skipped: dict[int, str] = {}
 
     def skip(index: int, cause: str) -> None:
@@ -104,22 +109,19 @@ def measure(
         skip(number, cause)
 
     def measure_block(block: Sequence[int]) -> list[_Part]:
-        loaded = {}
+        loaded = []
         for index in block:
             try:
-                loaded[index] = volume.load(index)
+                image = volume.load(index)
             except BadSliceError as error:
                 skip(index, str(error))
+                continue
+            cv2.resize(image, (side, side), scout[index])
+            loaded.append((image.shape, index, rule.dark(image)))
         parts = []
-        for shape, run in groupby(loaded, key=lambda index: loaded[index].shape):
-            indices = list(run)
-            images = [loaded[index] for index in indices]
-            boxes, areas = MEASURES[params.method](images, k=params.k, t=params.t)
-            scout = np.empty((len(images), side, side), np.uint8)
-            for image, small in zip(images, scout, strict=True):
-                cv2.resize(image, (side, side), small)
-            shapes = np.tile(shape, (len(indices), 1))
-            parts.append(_Part(np.array(indices), shapes, boxes, areas, scout))
+        for shape, run in groupby(loaded, key=lambda each: each[0]):
+            shapes, indices, darks = zip(*run, strict=True)
+            parts.append(_Part(np.array(indices), np.array(shapes), *rule.measure(darks, shape[1])))
         return parts
 
     with _mapper(threads) as map_blocks:
@@ -129,7 +131,8 @@ def measure(
         parts = [part for found in map_blocks(measure_block, blocks) for part in found]
     if not parts:
         raise ScanError(f"no slice can be read, such as {skipped[0]}")
-    indices, shapes, boxes, areas, scout = map(np.concatenate, zip(*parts, strict=True))
+    indices, shapes, boxes, areas = map(np.concatenate, zip(*parts, strict=True))
+    scout = scout[indices] if skipped else scout
     whole = np.stack([0 * shapes, shapes], axis=2).reshape(-1, 4)
     length, lungs = window_length(len(areas), params.alpha), None
     if params.method != "lungs":

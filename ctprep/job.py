@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ctprep.anonymous import IdMap, with_patients_hidden
 from ctprep.earlier import earlier_exclusions, with_earlier_labels, with_exclusions
+from ctprep.memory import spare_block
 from ctprep.natural import natural_key
 from ctprep.parallel import Workers
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
@@ -22,7 +23,6 @@ from ctprep.store.files import Location, files_at
 from ctprep.store.records import Root
 from ctprep.store.writer import Writer, existing_root
 from ctprep.summary import Summary, counted
-from ctprep.volume import spare_memory
 
 
 def crop(
@@ -83,7 +83,7 @@ def crop(
             plan = _begin(found, caches, selection, writer, ids, options, summary)
             _crop_all(plan, writer, options, summary, workers, progress)
             writer.finish()
-    spare_memory.give(None)
+    spare_block.give(None)
     in_use = [entry for entry in writer.entries.values() if entry.retired is None]
     summary.failures.sort(key=lambda failure: natural_key(failure.scan))
     summary.labels = Counter(entry.label for entry in in_use)

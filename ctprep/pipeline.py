@@ -8,7 +8,6 @@ import numpy as np
 from ctprep.cropping import Measured, kept_slices, measure
 from ctprep.errors import ScanError
 from ctprep.params import Params, ReadOptions
-from ctprep.plan import described
 from ctprep.quality import thumbnails
 from ctprep.quality.flags import flags_of
 from ctprep.sources.found import Found
@@ -68,7 +67,7 @@ class StoreScan:
             thumbnail_checksums=write_array(files, shard, small),
             preview={"slice": shown, "jpeg": preview},
         )
-        entry = described(self._entry(scan, volume, measured, details, small), scan)
+        entry = scan.describe(self._entry(scan, volume, measured, details, small))
         if scan.alias:
             names = [f"file {index + 1}" for index in measured.indices.tolist()]
             details = replace(details, files=names, skipped=["unreadable"] * len(details.skipped))

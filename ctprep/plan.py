@@ -23,15 +23,6 @@ class Plan:
     gone: list[str] = field(default_factory=list)
 
 
-def described(entry: Entry, scan: Found) -> Entry:
-    """`entry` with all that is known of `scan` without reading it."""
-    source, path = ("", "") if scan.alias else (scan.source, scan.path)
-    labels = {name: getattr(scan, name) for name in ("label", "split", "patient", "columns")}
-    if scan.series:
-        labels |= {"series": scan.series.series, "header_patient": scan.series.patient}
-    return replace(entry, id=scan.stored_id, source=source, path=path, retired=None, **labels)
-
-
 def make_plan(
     selected: Selected,
     sources: Sequence[str],
@@ -51,7 +42,7 @@ def make_plan(
             plan.crop.append(scan)
             continue
         plan.unchanged += 1
-        if (wanted := described(entry, scan)) != entry:
+        if (wanted := scan.describe(entry)) != entry:
             plan.amend.append(wanted)
             plan.relabelled += wanted != replace(
                 entry, source=wanted.source, path=wanted.path, retired=None

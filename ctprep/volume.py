@@ -1,12 +1,12 @@
 """What every reader hands to the cropping steps: 8-bit axial slices, head first."""
 
-import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from ctprep.memory import spare_block
 from ctprep.params import STANDARD_WINDOW, check_size, check_voxels
 
 Window = tuple[float, float]
@@ -82,25 +82,6 @@ class ArrayVolume(Volume):
         return self._stored[index]
 
 
-class SpareMemory(threading.local):
-    """Pages that were used before. Fresh ones cost up to a quarter of the time of decoding."""
-
-    _block: np.ndarray | None = None
-
-    def take(self, size: int) -> np.ndarray:
-        if self._block is not None and self._block.size >= size:
-            block, self._block = self._block, None
-            return block
-        self._block = None
-        return np.empty(size, np.uint8)
-
-    def give(self, block: np.ndarray | None) -> None:
-        self._block = block
-
-
-spare_memory = SpareMemory()
-
-
 class SliceVolume(Volume):
     """Slices that are decoded one by one, and held until the window is known."""
 
@@ -109,7 +90,7 @@ class SliceVolume(Volume):
     ) -> None:
         super().__init__(files, shape, geometry)
         check_size(files[0], *shape, len(files))
-        self._memory = spare_memory.take(len(files) * shape[0] * shape[1])
+        self._memory = spare_block.take(len(files) * shape[0] * shape[1])
         self._usual = self._memory[: len(files) * shape[0] * shape[1]].reshape(-1, *shape)
         self._odd_sized: dict[int, np.ndarray] = {}
         self._odd_voxels = 0
@@ -135,7 +116,7 @@ class SliceVolume(Volume):
         return self._odd_sized.get(index, self._usual[index])
 
     def release(self) -> None:
-        spare_memory.give(self._memory)
+        spare_block.give(self._memory)
         del self._memory, self._usual
 
 

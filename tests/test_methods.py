@@ -61,14 +61,15 @@ def stacks(draw):
 
 
 @pytest.mark.parametrize(
-    ("fast", "plain"), [(ssfl.measure, oracle), (ssfl.measure_mean, mean_oracle)]
+    ("fast", "plain"), [(ssfl.MinimumRule, oracle), (ssfl.MeanRule, mean_oracle)]
 )
 @settings(max_examples=300)
 @given(
     stacks(), st.integers(1, 8) | st.integers(1, 140), st.integers(60, 160) | st.integers(0, 255)
 )
 def test_fast_path_equals_the_oracle(fast, plain, images, k, t):
-    boxes, areas = fast(list(images), k=k, t=t)
+    rule = fast(k, t)
+    boxes, areas = rule.measure([*map(rule.dark, images)], images.shape[2])
     assert list(zip(boxes.tolist(), areas, strict=True)) == [plain(i, k, t) for i in images]
 
 

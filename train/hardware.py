@@ -1,8 +1,6 @@
 """The device, and the processes that torchrun may have started."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -10,10 +8,9 @@ from typing import TypeVar
 import torch
 
 from ctprep import CtprepError
+from ctprep.memory import keep_freed
 
 T = TypeVar("T")
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -34,10 +31,7 @@ def keep_freed_memory() -> None:
 
     It holds for the whole process, so the commands call it and the Python functions do not.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    keep_freed(2**31 - 1)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import logging
+import os
 from typing import Any
 
 import click
@@ -44,6 +45,7 @@ def crop(sources: tuple[str, ...], no_spatial: bool, **options: Any) -> None:
     A SOURCE is a folder or zip of DICOM, NIfTI or image stacks, one such file, or a manifest.
     Only new and changed scans are read, so the same command resumes a run that was stopped.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as NumPy loads
     from ctprep import job
 
     if options["scheduler"]:

@@ -24,16 +24,15 @@ class DarkMask:
     reach: int = 1
 
     @classmethod
-    def below(cls, slices: Sequence[np.ndarray], threshold: int, *, margin: int) -> "DarkMask":
-        """Pixels under `threshold`. The mask may then be grown to a size of 2 × `margin`."""
-        rows, columns = slices[0].shape
+    def of(cls, packed: Sequence[np.ndarray], columns: int, *, margin: int) -> "DarkMask":
+        """From slices that `pack` has packed. It may be grown to a size of 2 × `margin`."""
+        rows = len(packed[0])
         top = margin + 1
         left = 8 * (top // 8 + 1)
         # One more row and column, for the frame that `hole_areas` floods from.
-        words = np.zeros((len(slices), top + rows + 1, (left + columns + 1 + 63) // 64), WORD)
+        words = np.zeros((len(packed), top + rows + 1, (left + columns + 1 + 63) // 64), WORD)
         inside = words.view(np.uint8)[:, top : top + rows, left // 8 : (left + columns + 7) // 8]
-        for packed, image in zip(inside, slices, strict=True):
-            packed[...] = np.packbits(image < threshold, axis=1, bitorder="little")
+        np.stack(packed, out=inside)
         return cls(words, (rows, columns), top, left)
 
     def grown(self, size: int) -> "DarkMask":
@@ -93,10 +92,17 @@ class BrightMask:
         packed = self.words.view(np.uint8)
         areas = np.zeros(len(rows), np.int64)
         for i in np.flatnonzero(kept).tolist():
-            patch = _unpack(packed[i, tops[i] : bottoms[i], lefts[i] // 8 : (rights[i] + 7) // 8])
+            part = packed[i, tops[i] : bottoms[i], lefts[i] // 8 : (rights[i] + 7) // 8]
+            patch = _unpack(part.ravel()).reshape(len(part), -1)
             outside = cv2.floodFill(patch, None, (0, 0), (1,), flags=4)[0]
             areas[i] = patch.size - outside - int(kept[i])
         return areas
+
+
+def pack(mask: np.ndarray) -> np.ndarray:
+    if mask.shape[1] % 8:
+        return np.packbits(mask, axis=1, bitorder="little")
+    return np.packbits(mask, bitorder="little").reshape(len(mask), -1)  # a third faster
 
 
 def _unpack(packed: np.ndarray) -> np.ndarray:

@@ -37,10 +37,10 @@ class Folder:
         return os.path.join(self.location, self.inside or "", name)
 
     @contextmanager
-    def open(self, name: str) -> Iterator[IO[bytes]]:
+    def open(self, name: str, buffering: int = -1) -> Iterator[IO[bytes]]:
         try:
             if self.inside is None:
-                with open(os.path.join(self.location, name), "rb") as file:
+                with open(os.path.join(self.location, name), "rb", buffering) as file:
                     yield file
             else:
                 archive, entries = open_zip(self.location)
@@ -51,9 +51,9 @@ class Folder:
             raise BadSliceError(f"{self.below(name)} cannot be read: {cause}") from None
 
     def read(self, name: str, size: int) -> bytes:
-        """At most `size` bytes, so a zip that understates an entry cannot fill the memory."""
-        with self.open(name) as file:
-            return file.read(size)
+        """A file listed with `size`. A zip that understates it cannot fill the memory."""
+        with self.open(name, buffering=0) as file:
+            return file.read(size) if self.inside is not None else file.read()
 
 
 def open_zip(location: str) -> tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]:

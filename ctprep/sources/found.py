@@ -3,10 +3,11 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from ctprep.params import ReadOptions
+from ctprep.store.records import Entry
 from ctprep.volume import Volume, Window
 
 
@@ -51,6 +52,14 @@ class Found:
     @property
     def stored_id(self) -> str:
         return self.alias or self.id
+
+    def describe(self, entry: Entry) -> Entry:
+        """`entry` with all that is known of this scan without reading it."""
+        source, path = ("", "") if self.alias else (self.source, self.path)
+        known = {name: getattr(self, name) for name in ("label", "split", "patient", "columns")}
+        if self.series:
+            known |= {"series": self.series.series, "header_patient": self.series.patient}
+        return replace(entry, id=self.stored_id, source=source, path=path, retired=None, **known)
 
 
 class Placed(Protocol):

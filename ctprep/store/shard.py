@@ -21,7 +21,7 @@ class ShardError(Exception):
     """A shard is absent or differs from what was written."""
 
 
-def crc32c(data: bytes) -> int:
+def crc32c(data: bytes | np.ndarray) -> int:
     return int(google_crc32c.value(data))
 
 
@@ -79,10 +79,9 @@ class Shard:
 
         def parts() -> Iterator[bytes]:
             for image in slices:
-                data = image.tobytes()
+                data = np.ascontiguousarray(image)
                 checksums.append(crc32c(data))
-                yield data
-                yield _trailer(checksums[-1])
+                yield b"".join([data.data, _trailer(checksums[-1])])
             yield self._index
 
         files.write(self.name, parts())
