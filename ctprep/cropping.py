@@ -20,7 +20,7 @@ from ctprep.params import Params, check_size
 from ctprep.volume import ArrayVolume, Volume
 
 # Pixels handled together: enough to hide NumPy's call overhead, few enough to stay in cache.
-MEASURE_PIXELS = 32 * 512 * 512
+MEASURE_PIXELS = 64 * 512 * 512
 RESIZE_PIXELS = 8 * 384 * 384
 
 KEPT_BYTES = 2**25  # room for the masks of a few blocks
