@@ -72,7 +72,8 @@ def explain(
 
 
 def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Explanation:
-    opened = ctprep.open(store or (run.store if os.path.exists(run.store) else "data.zarr"))
+    has_moved = "://" not in run.store and not os.path.exists(run.store)
+    opened = ctprep.open(store or ("data.zarr" if has_moved else run.store))
     require_same_cropping(run, opened)
     if scan_id not in opened:
         example = next((f", such as {scan.id}" for scan in opened), "")

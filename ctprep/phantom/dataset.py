@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,17 +21,23 @@ JPEG_QUALITY = 95
 MARKER = ".ctprep-phantoms"  # lets results on these scans say that they are not real
 
 
-def dataset_phantoms(
+def dataset_phantoms(**shape: int) -> dict[str, Phantom]:
+    """The phantoms that `write_dataset` writes for the same keywords, by scan id."""
+    return {scan_id: make() for scan_id, make in _makers(**shape).items()}
+
+
+def _makers(
     *, scans: int = 48, slices: int = 48, size: int = 512, seed: int = 0
-) -> dict[str, Phantom]:
-    """The phantoms that `write_dataset` writes for the same arguments, by scan id."""
+) -> dict[str, partial[Phantom]]:
+    """Not yet built, as thousands of anatomies would fill the memory."""
     phantoms = {}
     numbers: Counter[str] = Counter()
     for index in range(scans):
         rng = np.random.default_rng([seed, index, 0])
         positive, split = index % 2 == 0, SPLITS[index // 2 % len(SPLITS)]
         folder = split if split == "test" else f"{split}/{'covid' if positive else 'non-covid'}"
-        phantoms[f"{folder}/ct_scan_{numbers[folder]}"] = Phantom(
+        phantoms[f"{folder}/ct_scan_{numbers[folder]}"] = partial(
+            Phantom,
             [seed, index, 1],
             positive=positive,
             slices=max(1, round(slices * rng.uniform(0.6, 1.4))),
@@ -47,7 +54,7 @@ def write_dataset(
     progress: bool = False,
     **shape: int,
 ) -> None:
-    """Write JPEG slices into an empty folder. `shape` takes the keywords of `dataset_phantoms`."""
+    """Write JPEG slices into an empty folder. `shape` is scans, slices, size and seed."""
     root = Path(folder).absolute()
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise CtprepError(
@@ -56,8 +63,8 @@ def write_dataset(
         )
     root.mkdir(parents=True, exist_ok=True)
     (root / MARKER).touch()
-    items = [(root / scan_id, phantom) for scan_id, phantom in dataset_phantoms(**shape).items()]
-    weights = [phantom.slices for _, phantom in items]
+    items = [(root / scan_id, make) for scan_id, make in _makers(**shape).items()]
+    weights = [make.keywords["slices"] for _, make in items]
     with progress_bar("demo", sum(weights), "slices", show=progress) as bar:
         for position, _, error in Workers(jobs).run(_write_scan, items, weights):
             if error is not None:
@@ -65,8 +72,8 @@ def write_dataset(
             bar.update(weights[position])
 
 
-def _write_scan(item: tuple[Path, Phantom], _threads: int) -> None:
-    folder, phantom = item
+def _write_scan(item: tuple[Path, partial[Phantom]], _threads: int) -> None:
+    folder, phantom = item[0], item[1]()
     folder.mkdir(parents=True, exist_ok=True)
     for index in range(phantom.slices):
         grey = phantom.draw(index).grey[:, :, None]

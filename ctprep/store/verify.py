@@ -2,14 +2,20 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 from ctprep.errors import DamagedScanError
+from ctprep.parallel import Workers
+from ctprep.params import Params
 from ctprep.progress import progress_bar
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files, Location, files_at
 from ctprep.store.reader import Scan, require_root
+from ctprep.store.records import Entry
 from ctprep.store.shard import Shard
+
+SLICES_WORTH_WORKERS = 4000
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,9 @@ class Verdict:
     problems: list[str]
 
 
-def verify(store: Location = "data.zarr", *, progress: bool = False) -> Verdict:
+def verify(
+    store: Location = "data.zarr", *, jobs: int | None = None, progress: bool = False
+) -> Verdict:
     """Check every scan, retired ones too."""
     files = files_at(store)
     params = require_root(files).params
@@ -31,25 +39,32 @@ def verify(store: Location = "data.zarr", *, progress: bool = False) -> Verdict:
     except layout.DocumentError as error:
         problems.append(f"{error}; `ctprep crop` rebuilds it")
 
-    def check(entry_id: str) -> tuple[int, str | None]:
-        scan = Scan(files, params, catalog.entries[entry_id])
-        try:
-            with scan.reporting_damage():
-                for shard in layout.shards(scan.entry, params.size):
-                    _check_metadata(files, shard)
-            scan.thumbnails()
-            deque(scan.iter_slices(), maxlen=0)
-        except DamagedScanError as error:
-            return len(scan), str(error)
-        return len(scan), None
+    entries = [catalog.entries[scan_id] for scan_id in sorted(catalog.entries)]
+    weights = [entry.kept for entry in entries]
+    workers = Workers(jobs if sum(weights) >= SLICES_WORTH_WORKERS else 1)
+    damage = {}
+    with progress_bar("verify", sum(weights), "slices", show=progress) as bar:
+        for position, problem, error in workers.run(
+            partial(_check, files, params), entries, weights
+        ):
+            bar.update(weights[position])
+            if problem or error:
+                damage[position] = problem or f"scan {entries[position].id} is damaged: {error}"
+    problems += [damage[position] for position in sorted(damage)]
+    return Verdict(len(entries) + len(catalog.damaged), problems)
 
-    total = sum(entry.kept for entry in catalog.entries.values())
-    with progress_bar("verify", total, "slices", show=progress) as bar:
-        for slices, problem in files.map(check, sorted(catalog.entries)):
-            bar.update(slices)
-            if problem:
-                problems.append(problem)
-    return Verdict(len(catalog.entries) + len(catalog.damaged), problems)
+
+def _check(files: Files, params: Params, entry: Entry, _threads: int) -> str | None:
+    scan = Scan(files, params, entry)
+    try:
+        with scan.reporting_damage():
+            for shard in layout.shards(entry, params.size):
+                _check_metadata(files, shard)
+        scan.thumbnails()
+        deque(scan.iter_slices(), maxlen=0)
+    except DamagedScanError as error:
+        return str(error)
+    return None
 
 
 def _check_metadata(files: Files, shard: Shard) -> None:
