@@ -44,12 +44,12 @@ def verify(
     workers = Workers(jobs if sum(weights) >= SLICES_WORTH_WORKERS else 1)
     damage = {}
     with progress_bar("verify", sum(weights), "slices", show=progress) as bar:
-        for position, problem, error in workers.run(
+        for position, problem, cause in workers.run(
             partial(_check, files, params), entries, weights
         ):
             bar.update(weights[position])
-            if problem or error:
-                damage[position] = problem or f"scan {entries[position].id} is damaged: {error}"
+            if problem or cause:
+                damage[position] = problem or f"scan {entries[position].id} is damaged: {cause}"
     problems += [damage[position] for position in sorted(damage)]
     return Verdict(len(entries) + len(catalog.damaged), problems)
 
