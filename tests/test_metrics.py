@@ -17,7 +17,7 @@ def answers(truth, rows, centres=None):
             label=names[true],
             split=None,
             patient=None,
-            columns={"Data_Center": centres[i]} if centres else {},
+            columns={"centre": centres[i]} if centres else {},
         )
         for i, true in enumerate(truth)
     ]
