@@ -1,4 +1,4 @@
-"""Progress bars, on standard error."""
+"""Progress bars and messages, on standard error."""
 
 import sys
 
@@ -20,3 +20,8 @@ def progress_bar(action: str, total: int | None, unit: str, *, show: bool) -> tq
         delay=0.5 if total is None else 0,
         dynamic_ncols=terminal,
     )
+
+
+def say(message: object) -> None:
+    """A line of its own, above any bar."""
+    tqdm.write(str(message), file=sys.stderr)

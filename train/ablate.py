@@ -12,6 +12,7 @@ import click
 import ctprep
 from ctprep import CtprepError
 from ctprep.cli import common
+from ctprep.progress import say
 from ctprep.summary import counted
 from ctprep.tables import Table
 from train import command
@@ -100,12 +101,12 @@ def ablate(
         summary = ctprep.crop(source, path, **STORES[name], **(cropping or {}), progress=progress)
         failed |= dict(summary.failures)
         if progress:
-            common.tell(summary)
+            say(summary)
     results: dict[Experiment, list[dict[str, Any]]] = {e: [] for e in experiments}
     for seed in range(seeds):
         for number, experiment in enumerate(experiments, 1 + seed * len(experiments)):
             if progress:
-                common.tell(f"Run {number} of {seeds * len(experiments)}.")
+                say(f"Run {number} of {seeds * len(experiments)}.")
             options = (training or {}).get(experiment.model, {}) | dict(experiment.changes)
             folder = Path(out, "runs", f"{experiment.name}-seed{seed}")
             store = stores[experiment.store]

@@ -11,7 +11,7 @@ import torch
 from accelerate import Accelerator
 
 import ctprep
-from ctprep.cli.common import tell
+from ctprep.progress import say
 from train import run_folder
 from train.hardware import on_first_process
 from train.loop import final_answers, train_part
@@ -44,9 +44,9 @@ def fit(
     wanted = Run(Path(out or f"runs/{model}"), settings, opened.params, split.classes, opened.path)
     seen = split_record(split, range(len(split.parts)))
 
-    def say(message: str) -> None:
+    def note(message: str) -> None:
         if progress and accelerator.is_main_process:
-            tell(message)
+            say(message)
 
     with ExitStack() as locks:
         run = on_first_process(
@@ -56,15 +56,15 @@ def fit(
                 else run_folder.claim(wanted, seen, locks, overwrite=overwrite)
             )
         )
-        for note in split.notes:
-            say(note)
+        for line in split.notes:
+            note(line)
         if on_first_process(lambda: run.finished):
-            say(f"{run.folder} is finished already.")
+            note(f"{run.folder} is finished already.")
             return run
         answers = []
         for fold, member in enumerate(run.members()):
             part = split.parts[fold]
-            say(
+            note(
                 f"{member.folder}: {len(part.train):,} scans train and {len(part.validation):,} "
                 f"validate, on {accelerator.device.type}."
             )

@@ -12,8 +12,7 @@ from accelerate.utils import broadcast, gather_object
 from tqdm import tqdm
 
 from ctprep import CtprepError, Scan
-from ctprep.cli.common import tell
-from ctprep.progress import progress_bar
+from ctprep.progress import progress_bar, say
 from train import checkpoints
 from train.checkpoints import BEST_AUC, BEST_F1, LAST, Checkpoint, checkpoint_path
 from train.classifier import Classifier
@@ -62,7 +61,7 @@ def train_part(
     if last:
         step.restore(last)
         if show:
-            tell(f"Resuming {run.folder} after epoch {len(history)}.")
+            say(f"Resuming {run.folder} after epoch {len(history)}.")
 
     plotted = -math.inf
     with progress_bar("train", steps * (settings.epochs - len(history)), "steps", show=show) as bar:
@@ -78,8 +77,7 @@ def train_part(
                 plot_curves(history, run.folder / "curves.png")
                 plotted = started
             if show:
-                bar.clear()
-                tell(
+                say(
                     f"Epoch {epoch + 1}/{settings.epochs}: loss {loss:.4f}; validation loss "
                     f"{row['val_loss']:.4f}, scan F1 {row['scan_f1']:.3f}, "
                     f"AUC {row['scan_auc']:.3f}"

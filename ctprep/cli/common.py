@@ -35,7 +35,7 @@ class Command(click.Command):
             )
             ctx.exit(2)
         except KeyboardInterrupt:
-            tell("\nInterrupted. Finished work is kept; run the same command to go on.")
+            tell("\nInterrupted. Cropping and training go on from here when run again.")
             ctx.exit(INTERRUPTED)
 
 
