@@ -38,6 +38,7 @@ class Match:
 
 
 def _path(text: str) -> str:
+    text = text.encode(errors="surrogateescape").decode(errors="replace")  # in an ASCII locale
     parts = unicodedata.normalize("NFC", text).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", "."))
 
