@@ -43,6 +43,9 @@ def score_scans(model: Classifier, loader: Loader, items: Sequence[int]) -> Iter
 def with_batch_norm_folded(model: Classifier) -> Classifier:
     """A copy for inference, with each batch norm merged into the convolution before it."""
     folded = copy.deepcopy(model.eval())
+    for module in folded.modules():
+        if isinstance(module, nn.RNNBase):
+            module.flatten_parameters()  # the copy has scattered them
     outputs: list[tuple[nn.Conv2d, Tensor]] = []
     pairs: dict[nn.BatchNorm2d, nn.Conv2d] = {}
 

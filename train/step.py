@@ -19,8 +19,8 @@ from train.loader import Batch
 from train.settings import Settings
 
 SGD_MOMENTUM = 0.9
-# An estimate: compiling takes a minute or two, and saves some milliseconds a step.
-STEPS_WORTH_COMPILING = 15_000
+# Compiling E2D takes minutes, and can save only part of a step that graphs run in 23 ms.
+STEPS_WORTH_COMPILING = 50_000
 
 
 def make_accelerator(device: str = "auto", *, full_precision: bool = False) -> Accelerator:
@@ -121,6 +121,11 @@ class Step:
         It comes before any loader runs, as another thread's CUDA calls would break the capture.
         """
         gc.collect()  # an earlier fold's graphs, which must not be freed during the capture
+        # Capturing needs a stream of its own, which newer versions of torch warn about.
+        if warn := getattr(
+            torch.autograd.graph, "set_warn_on_accumulate_grad_stream_mismatch", None
+        ):
+            warn(False)
         shape = (batch, self.model.channels, self.model.size, self.model.size)
         images = 255 * torch.rand(shape, device=self.accelerator.device)
         before = copy.deepcopy(self.model.state_dict())
