@@ -57,13 +57,14 @@ class Params:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def differences(self, other: "Params") -> str:
-        """Such as `k is 5, not 3`, where 5 is this object's value. Empty when equal."""
-        return "; ".join(
-            f"{name} is {value}, not {getattr(other, name)}"
-            for name, value in self.to_dict().items()
-            if value != getattr(other, name)
-        )
+
+def differences(first: Any, second: Any) -> str:
+    """Between two dataclasses, such as `k is 5, not 3` where 5 is the first's. Empty when equal."""
+    return "; ".join(
+        f"{name} is {value}, not {getattr(second, name)}"
+        for name, value in asdict(first).items()
+        if value != getattr(second, name)
+    )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from ctprep import CtprepError, DamagedScanError, Params, Scan, Store
+from ctprep.params import differences
 from ctprep.prefetch import read_ahead
 from ctprep.vocabulary import split_named
 from train.checkpoints import BEST_AUC, BEST_F1
@@ -62,7 +64,7 @@ def open_runs(runs: Runs) -> list[Run]:
 
 
 def require_same_cropping(run: Run, store: Store) -> None:
-    if difference := store.params.differences(run.params):
+    if difference := differences(store.params, run.params):
         raise CtprepError(
             f"{store.path} was cropped otherwise than the scans that trained {run.folder}: "
             f"{difference}. Crop with the run's parameters, or give the raw scans as --source"
@@ -98,7 +100,7 @@ class Ensemble:
                 ]
             self.members += [Member(model, View.of(run), run.params, weight) for model in models]
 
-    @property
+    @cached_property
     def per_slice(self) -> bool:
         """Whether all members score the same slices, so that those can be averaged too."""
         one_view = len({(member.view[:3], member.params) for member in self.members}) == 1

@@ -17,7 +17,7 @@ from train.hardware import on_first_process
 from train.loop import final_answers, train_part
 from train.outputs import write_scores
 from train.plots import plot_curves
-from train.run import Run, split_record
+from train.run import CURVES, Run, split_record
 from train.scores import NAMES, Answers
 from train.settings import recipe
 from train.split import Split, make_split
@@ -94,7 +94,7 @@ def _fit_member(
     answers, epoch = final_answers(run, split.parts[fold], accelerator)
 
     def report() -> None:
-        plot_curves(history, run.folder / "curves.png")
+        plot_curves(history, run.folder / CURVES)
         write_scores(
             run.folder,
             answers,

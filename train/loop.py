@@ -22,7 +22,7 @@ from train.hardware import exact_float32, on_first_process
 from train.inference import score_scans
 from train.loader import Loader
 from train.plots import plot_curves
-from train.run import Run
+from train.run import CURVES, HISTORY, Run
 from train.scores import Answers
 from train.settings import RANDOM
 from train.split import Part
@@ -74,7 +74,7 @@ def train_part(
             history.append(row | {"seconds": round(time.perf_counter() - started, 2)})
             on_first_process(lambda: save_epoch(run, step, history))
             if accelerator.is_main_process and started - plotted > SECONDS_BETWEEN_PLOTS:
-                plot_curves(history, run.folder / "curves.png")
+                plot_curves(history, run.folder / CURVES)
                 plotted = started
             if show:
                 say(
@@ -171,7 +171,7 @@ def save_epoch(run: Run, step: Step, history: History) -> None:
         if best_epoch(history, score) is history[-1]:
             best = Checkpoint(last.weights, {}, {"epoch": len(history)})
             checkpoints.save_checkpoint(checkpoint_path(run.folder, name), best)
-    write_csv(run.folder / "history.csv", [history[0], *(row.values() for row in history)])
+    write_csv(run.folder / HISTORY, [history[0], *(row.values() for row in history)])
     checkpoints.save_checkpoint(checkpoint_path(run.folder, LAST), last)  # the epoch's commit point
 
 

@@ -12,10 +12,8 @@ from train.classes import Classes
 from train.files import write_csv, write_json
 from train.metrics import decide
 from train.plots import plot_confusion, plot_roc
-from train.run import METRICS, SETTINGS
+from train.run import CONFUSION, METRICS, PREDICTIONS, ROC, SETTINGS
 from train.scores import Answers, summarise
-
-PREDICTIONS = "predictions.csv"
 
 
 def output_folder(out: str | os.PathLike[str]) -> Path:
@@ -66,7 +64,7 @@ def write_scores(
             row[name] = value
     write_predictions(folder, rows)
     summary = summarise(answers, [patients[scan_id] for scan_id in ids]) | notes
-    plot_roc(answers, folder / "roc.png")
-    plot_confusion(summary["confusion"], answers.classes.names, folder / "confusion.png")
+    plot_roc(answers, folder / ROC)
+    plot_confusion(summary["confusion"], answers.classes.names, folder / CONFUSION)
     write_json(folder / METRICS, summary)  # last: it marks a run as finished
     return summary

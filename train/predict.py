@@ -24,6 +24,7 @@ from train.files import write_csv
 from train.hardware import keep_freed_memory
 from train.metrics import THRESHOLD
 from train.outputs import output_folder, prediction_rows, write_predictions
+from train.run import PREDICTIONS
 
 CHALLENGE_FILES = ("non-covid.csv", "covid.csv")  # in the order of the classes
 FAILURES = "failures.csv"
@@ -136,7 +137,7 @@ def main(
         common.tell(line)
     if challenge:
         write_challenge(folder, result.rows, ensemble.classes)
-    common.tell(f"Wrote {counted(len(result.rows), 'prediction')} to {folder / 'predictions.csv'}.")
+    common.tell(f"Wrote {counted(len(result.rows), 'prediction')} to {folder / PREDICTIONS}.")
     if result.failures:
         raise SystemExit(1)
 

@@ -19,6 +19,9 @@ from train.split import Split
 
 FORMAT = 1
 SETTINGS, SPLIT, METRICS = "settings.json", "split.json", "metrics.json"
+HISTORY, PREDICTIONS = "history.csv", "predictions.csv"
+CURVES, ROC, CONFUSION = "curves.png", "roc.png", "confusion.png"
+OUTPUTS = (METRICS, HISTORY, CURVES, ROC, CONFUSION, PREDICTIONS)  # what --overwrite deletes
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Choosing where a run goes. An earlier run is resumed or left alone, unless told otherwise."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ctprep import CtprepError
+from ctprep.params import differences
 from ctprep.store.files import PARTIAL
 from train.checkpoints import BEST_AUC, BEST_F1, LAST, checkpoint_path
 from train.files import write_json
-from train.run import METRICS, SETTINGS, SPLIT, Run
+from train.run import OUTPUTS, SETTINGS, SPLIT, Run
 
 LOCK = "run.lock"
-OUTPUTS = (METRICS, "history.csv", "curves.png", "roc.png", "confusion.png", "predictions.csv")
 
 
 def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, *, overwrite: bool) -> Run:
@@ -71,13 +71,12 @@ def _has_weights(run: Run) -> bool:
 
 
 def _difference(earlier: Run, run: Run, seen: list[dict[str, Any]]) -> str:
-    settings = [
-        f"{name} is {value}, not {getattr(run.settings, name)}"
-        for name, value in asdict(earlier.settings).items()
-        if value != getattr(run.settings, name)
-    ]
     data = "" if earlier.seen == seen else "its scans or labels are not those of this store"
-    return "; ".join(settings) or earlier.params.differences(run.params) or data
+    return (
+        differences(earlier.settings, run.settings)
+        or differences(earlier.params, run.params)
+        or data
+    )
 
 
 def _clear(run: Run) -> None:

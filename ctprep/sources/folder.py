@@ -33,9 +33,6 @@ class Folder:
     def below(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
 
-    def full_name(self, name: str) -> str:
-        return os.path.join(self.location, self.inside or "", name)
-
     @contextmanager
     def open(self, name: str, buffering: int = -1) -> Iterator[IO[bytes]]:
         try:

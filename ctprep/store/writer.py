@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ctprep.errors import StorageError, StoreError
-from ctprep.params import Params
+from ctprep.params import Params, differences
 from ctprep.store import layout
 from ctprep.store.catalog import Catalog, read_catalog, stored_keys
 from ctprep.store.files import PARTIAL, Files
@@ -48,7 +48,7 @@ def existing_root(files: Files, wanted: Root, *, overwrite: bool) -> Root | None
                 f"{files.root} is not empty and is not a ctprep store; choose another --store"
             ) from None
         return None
-    difference = stored.params.differences(wanted.params)
+    difference = differences(stored.params, wanted.params)
     if not difference and stored.anonymous != wanted.anonymous:
         difference = f"it was made {'with' if stored.anonymous else 'without'} --anonymous-ids"
     if difference and not overwrite:
