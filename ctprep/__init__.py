@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ctprep.errors import CtprepError, DamagedScanError, ScanError, StoreError
+from ctprep.errors import CtprepError, DamagedScanError, Failure, ScanError, StoreError
 
 if TYPE_CHECKING:
-    from ctprep.cropping import Crop, crop_volume
-    from ctprep.in_memory import RawScans
-    from ctprep.job import crop
+    from ctprep.build.raw_scans import RawScan, RawScans
+    from ctprep.build.run import crop
+    from ctprep.build.summary import Summary
+    from ctprep.methods.crop import Crop, crop_volume
     from ctprep.params import Params
     from ctprep.quality.findings import check
     from ctprep.quality.patients import patient_groups
     from ctprep.store.reader import Scan, Store, open
-    from ctprep.summary import Summary
 
 __version__ = "0.1.0"
 
@@ -21,7 +21,9 @@ __all__ = [
     "Crop",
     "CtprepError",
     "DamagedScanError",
+    "Failure",
     "Params",
+    "RawScan",
     "RawScans",
     "Scan",
     "ScanError",
@@ -37,17 +39,14 @@ __all__ = [
 
 # Imported on first use, so that `ctprep --help` loads neither NumPy nor OpenCV.
 _HOMES = {
-    "Crop": "cropping",
-    "crop_volume": "cropping",
-    "crop": "job",
+    **dict.fromkeys(["Crop", "crop_volume"], "methods.crop"),
+    **dict.fromkeys(["RawScan", "RawScans"], "build.raw_scans"),
+    **dict.fromkeys(["Scan", "Store", "open"], "store.reader"),
+    "crop": "build.run",
+    "Summary": "build.summary",
     "Params": "params",
     "check": "quality.findings",
     "patient_groups": "quality.patients",
-    "RawScans": "in_memory",
-    "Scan": "store.reader",
-    "Store": "store.reader",
-    "open": "store.reader",
-    "Summary": "summary",
 }
 _MODULES = {"phantom", "sampling", "stats"}
 

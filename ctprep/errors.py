@@ -1,5 +1,12 @@
 """Errors whose message is written for the user. The commands print them without a traceback."""
 
+from typing import NamedTuple
+
+
+class Failure(NamedTuple):
+    scan: str
+    cause: str
+
 
 class CtprepError(ValueError):
     """A wrong call or unusable input."""

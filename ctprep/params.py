@@ -12,6 +12,8 @@ METHODS = ("ssfl", "ssfl-mean", "lungs")
 # COV19-CT-DB's window. The threshold t is a grey level in it.
 STANDARD_WINDOW = (-1150.0, 350.0)
 
+THUMBNAIL = 32  # the side of the small copy that a store keeps of every source slice
+
 # The largest CT matrices are 2048 px, and a thin-slice whole-body scan is 1024² × 4,000.
 MAX_SLICE_PIXELS = 4096 * 4096
 MAX_SCAN_VOXELS = 2**32

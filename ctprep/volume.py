@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ctprep.memory import spare_block
 from ctprep.params import STANDARD_WINDOW, check_size, check_voxels
+from ctprep.support.memory import spare_block
 
 Window = tuple[float, float]
 

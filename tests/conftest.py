@@ -23,6 +23,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
+        assert not os.environ.get("CI"), f"CI needs the real scans in {SHARED}"
         pytest.skip("the real scans in ../shared/data are absent")
     return SHARED
 

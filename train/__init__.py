@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ctprep import CtprepError
-from ctprep.extras import require
+from ctprep.support.extras import require
 
 if TYPE_CHECKING:
     from train.data import ScanDataset, SliceDataset

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from ctprep.cli.common import CONTEXT
+from ctprep.support.command import CONTEXT
 from train import exit_unless_installed
 
 COMMANDS = {

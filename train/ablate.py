@@ -11,10 +11,10 @@ import click
 
 import ctprep
 from ctprep import CtprepError
-from ctprep.cli import common
-from ctprep.progress import say
-from ctprep.summary import counted
-from ctprep.tables import Table
+from ctprep.support import command as common
+from ctprep.support.progress import say
+from ctprep.support.tables import Table
+from ctprep.support.text import counted
 from train import command
 from train.experiment import fit
 from train.files import write_file

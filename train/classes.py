@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ctprep import CtprepError
-from ctprep.natural import natural_key
-from ctprep.summary import some_of
-from ctprep.vocabulary import NEGATIVE, POSITIVE, class_named
+from ctprep.support.text import natural_key, some_of
+from ctprep.support.vocabulary import NEGATIVE, POSITIVE, class_named
 
 MAX_CLASSES = 50
 

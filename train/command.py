@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from ctprep.cli import common
 from ctprep.sampling import SAMPLERS
+from ctprep.support import command as common
 from train.checkpoints import BEST_AUC, BEST_F1, LAST
 from train.metrics import THRESHOLD
 from train.settings import HEADS, OPTIMIZERS, Settings

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 import ctprep
 from ctprep.sampling import SAMPLERS
-from ctprep.vocabulary import NEGATIVE
+from ctprep.support.vocabulary import NEGATIVE
 
 UNLABELLED = -1
 

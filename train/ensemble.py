@@ -12,8 +12,8 @@ import torch
 
 from ctprep import CtprepError, DamagedScanError, Params, Scan, Store
 from ctprep.params import differences
-from ctprep.prefetch import read_ahead
-from ctprep.vocabulary import split_named
+from ctprep.support.prefetch import read_ahead
+from ctprep.support.vocabulary import split_named
 from train.checkpoints import BEST_AUC, BEST_F1
 from train.classifier import Classifier
 from train.data import Cropped, draw_slices, read_into

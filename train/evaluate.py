@@ -9,9 +9,9 @@ import click
 
 import ctprep
 from ctprep import CtprepError, Scan, Store
-from ctprep.cli import common
-from ctprep.progress import progress_bar
-from ctprep.summary import counted, some_of
+from ctprep.support import command as common
+from ctprep.support.progress import progress_bar
+from ctprep.support.text import counted, some_of
 from train import command
 from train.ensemble import Ensemble, Runs
 from train.hardware import keep_freed_memory

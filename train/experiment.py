@@ -11,7 +11,7 @@ import torch
 from accelerate import Accelerator
 
 import ctprep
-from ctprep.progress import say
+from ctprep.support.progress import say
 from train import run_folder
 from train.hardware import on_first_process
 from train.loop import final_answers, train_part

@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 import ctprep
-from ctprep import CtprepError, Scan
-from ctprep.cli import common
-from ctprep.in_memory import RawScan
+from ctprep import CtprepError, RawScan, Scan
+from ctprep.support import command as common
 from train import command
 from train.checkpoints import BEST_AUC
 from train.ensemble import Runs, View, open_runs, require_same_cropping

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ctprep.store.files import LocalFiles
-from ctprep.tables import to_csv
+from ctprep.support.atomic import write_atomically
+from ctprep.support.tables import to_csv
 
 
 def write_file(path: Path, data: bytes) -> None:
-    LocalFiles(str(path.parent)).write(path.name, [data])
+    write_atomically(path, [data])
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 
 from ctprep import CtprepError
-from ctprep.memory import keep_freed
+from ctprep.support.memory import keep_freed
 
 T = TypeVar("T")
 

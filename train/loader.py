@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ctprep.prefetch import read_ahead
+from ctprep.support.prefetch import read_ahead
 from train.augment import draw_augmentations
 from train.data import ScanDataset, SliceDataset, read_into
 

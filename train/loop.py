@@ -12,7 +12,7 @@ from accelerate.utils import broadcast, gather_object
 from tqdm import tqdm
 
 from ctprep import CtprepError, Scan
-from ctprep.progress import progress_bar, say
+from ctprep.support.progress import progress_bar, say
 from train import checkpoints
 from train.checkpoints import BEST_AUC, BEST_F1, LAST, Checkpoint, checkpoint_path
 from train.classifier import Classifier

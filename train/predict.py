@@ -11,12 +11,10 @@ import click
 import numpy as np
 
 import ctprep
-from ctprep import CtprepError
-from ctprep.cli import common
-from ctprep.progress import progress_bar
-from ctprep.sources.discover import Sources
-from ctprep.sources.found import Failure, Skipped
-from ctprep.summary import counted, skipped_lines
+from ctprep import CtprepError, Failure
+from ctprep.support import command as common
+from ctprep.support.progress import progress_bar
+from ctprep.support.text import counted
 from train import command
 from train.classes import Classes
 from train.ensemble import Ensemble, Runs
@@ -34,14 +32,14 @@ FAILURES = "failures.csv"
 class Predictions:
     rows: list[dict[str, Any]]  # scan, probability, label
     failures: list[Failure]
-    skipped: dict[str, Skipped]
+    skipped: dict[str, Any]
 
 
 def predict(
     runs: Runs | Ensemble,
     *,
     store: str | os.PathLike[str] | None = None,
-    source: Sources | None = None,
+    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     split: str | None = None,
     threshold: float = THRESHOLD,
     device: str = "auto",
@@ -132,7 +130,7 @@ def main(
         write_csv(folder / FAILURES, [Failure._fields, *result.failures])
     for line in [
         *(f"Failed: {s}: {cause}" for s, cause in result.failures),
-        *skipped_lines(result.skipped),
+        *result.skipped.values(),
     ]:
         common.tell(line)
     if challenge:

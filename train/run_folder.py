@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from ctprep import CtprepError
 from ctprep.params import differences
-from ctprep.store.files import PARTIAL
+from ctprep.support.atomic import PARTIAL
 from train.checkpoints import BEST_AUC, BEST_F1, LAST, checkpoint_path
 from train.files import write_json
 from train.run import OUTPUTS, SETTINGS, SPLIT, Run

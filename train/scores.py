@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ctprep import Scan
-from ctprep.natural import natural_key
-from ctprep.stats import column_value
-from ctprep.tables import Table
+from ctprep.support.tables import Table
+from ctprep.support.text import natural_key
 from train import metrics
 from train.classes import Classes
 
@@ -56,7 +55,7 @@ class Answers:
 
     def centres(self) -> dict[str, np.ndarray]:
         """Which scans each centre has."""
-        of_scan = np.array([column_value(scan, "centre") or "" for scan in self.scans])
+        of_scan = np.array([scan.value("centre") or "" for scan in self.scans])
         return {
             name: of_scan == name for name in sorted(set(of_scan.tolist()) - {""}, key=natural_key)
         }

@@ -8,9 +8,8 @@ import numpy as np
 
 import ctprep
 from ctprep import CtprepError, Scan, Store
-from ctprep.quality.findings import UNFIT
-from ctprep.summary import counted, some_of
-from ctprep.vocabulary import TEST, TRAIN, VAL
+from ctprep.support.text import counted, some_of
+from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
 from train.classes import Classes
 from train.settings import Settings
 

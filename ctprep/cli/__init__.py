@@ -4,7 +4,7 @@ import click
 
 from ctprep import __version__
 from ctprep.cli import check, crop, demo, manifest, report, stats, verify
-from ctprep.cli.common import Group
+from ctprep.support.command import Group
 
 
 @click.group(

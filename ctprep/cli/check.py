@@ -1,11 +1,10 @@
 import json
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from ctprep.cli import common
+from ctprep.support import command
 
 if TYPE_CHECKING:
     from ctprep.quality.findings import Finding
@@ -14,18 +13,19 @@ MOST_SHOWN = 10
 
 
 @click.command()
-@common.store_option
+@command.store_option
 @click.option("--format", "style", type=click.Choice(["table", "json"]), default="table")
 @click.option("--write-exclude", metavar="FILE", help="Write a new list for `crop --exclude`.")
 def check(store: str, style: str, write_exclude: str | None) -> None:
     """Say what is wrong with the dataset: duplicates, leaks, odd scans and shortcuts."""
     import ctprep
     from ctprep.quality.findings import exclusions
-    from ctprep.summary import counted
-    from ctprep.tables import to_csv
+    from ctprep.support.atomic import write_text
+    from ctprep.support.tables import to_csv
+    from ctprep.support.text import counted
 
     if write_exclude:
-        common.refuse_existing(write_exclude)
+        command.refuse_existing(write_exclude)
     opened = ctprep.open(store)
     findings = ctprep.check(opened)
     if style == "json":
@@ -41,9 +41,8 @@ def check(store: str, style: str, write_exclude: str | None) -> None:
     if write_exclude:
         # A new list replaces the store's, so it must hold that too.
         excluded = opened.excluded | exclusions(opened, findings)
-        text = to_csv([("scan", "reason"), *excluded.items()])
-        Path(write_exclude).write_text(text, encoding="utf-8", errors="backslashreplace")
-        common.tell(
+        write_text(write_exclude, to_csv([("scan", "reason"), *excluded.items()]))
+        command.tell(
             f"Wrote {counted(len(excluded), 'scan')} to {write_exclude}, for `crop --exclude`."
         )
     if findings:
@@ -51,8 +50,7 @@ def check(store: str, style: str, write_exclude: str | None) -> None:
 
 
 def _described(kind: str, findings: list["Finding"]) -> str:
-    from ctprep.summary import some_of
-    from ctprep.tables import one_line
+    from ctprep.support.text import one_line, some_of
 
     lines = [f"{kind} ({len(findings):,}). {findings[0].advice}"]
     for finding in findings[:MOST_SHOWN]:

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from ctprep.cli import common
 from ctprep.params import METHODS, Params
+from ctprep.support import command
 
 
 @click.command()
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
-@common.store_option
+@command.store_option
 @click.option("--k", default=Params.k, help="Size of the filter, in pixels.")
 @click.option("--t", default=Params.t, help="Threshold between air and tissue, 0 to 255.")
 @click.option(
@@ -29,15 +29,15 @@ from ctprep.params import METHODS, Params
     metavar="LOW HIGH",
     help="The HU that the stored 0 and 255 stand for.",
 )
-@common.labels_option
-@common.exclude_option
-@common.series_option
-@common.hu_offset_option
-@common.skip_bad_slices_option
+@command.labels_option
+@command.exclude_option
+@command.series_option
+@command.hu_offset_option
+@command.skip_bad_slices_option
 @click.option("--anonymous-ids", is_flag=True, help="Store numbers in place of paths.")
 @click.option("--id-map", metavar="FILE", show_default="STORE.ids.csv", help="Where the paths go.")
 @click.option("--overwrite", is_flag=True, help="Empty the store first.")
-@common.jobs_option
+@command.jobs_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 def crop(sources: tuple[str, ...], no_spatial: bool, **options: Any) -> None:
     """Crop the scans in each SOURCE (default: data) into the store.
@@ -46,11 +46,13 @@ def crop(sources: tuple[str, ...], no_spatial: bool, **options: Any) -> None:
     Only new and changed scans are read, so the same command resumes a run that was stopped.
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as NumPy loads
-    from ctprep import job
+    import ctprep
+    from ctprep.support.memory import keep_freed
 
+    keep_freed()
     if options["scheduler"]:
         logging.disable()  # Dask logs tracebacks for failures that the run reports itself
-    summary = job.crop(sources or "data", spatial=not no_spatial, progress=True, **options)
-    common.tell(summary)
+    summary = ctprep.crop(sources or "data", spatial=not no_spatial, progress=True, **options)
+    command.tell(summary)
     if summary.failures:
         raise SystemExit(1)

@@ -1,6 +1,6 @@
 import click
 
-from ctprep.cli import common
+from ctprep.support import command
 
 
 @click.command()
@@ -11,13 +11,13 @@ from ctprep.cli import common
 )
 @click.option("--size", type=click.IntRange(64, 1024), default=512, help="Usual side of a slice.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Same seed, same files.")
-@common.jobs_option
+@command.jobs_option
 def demo(folder: str, scans: int, slices: int, size: int, seed: int, jobs: int | None) -> None:
     """Write a phantom dataset into DIR (default: data), laid out like COV19-CT-DB."""
     from ctprep.phantom import write_dataset
-    from ctprep.summary import counted
+    from ctprep.support.text import counted
 
     write_dataset(
         folder, scans=scans, slices=slices, size=size, seed=seed, jobs=jobs, progress=True
     )
-    common.tell(f"Wrote {counted(scans, 'phantom scan')} to {folder}.")
+    command.tell(f"Wrote {counted(scans, 'phantom scan')} to {folder}.")

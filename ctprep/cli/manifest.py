@@ -1,17 +1,15 @@
-from pathlib import Path
-
 import click
 
-from ctprep.cli import common
+from ctprep.support import command
 
 
 @click.command()
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @click.option("--out", metavar="FILE", help="Write a new file, not standard output.")
-@common.labels_option
-@common.exclude_option
-@common.series_option
-@common.jobs_option
+@command.labels_option
+@command.exclude_option
+@command.series_option
+@command.jobs_option
 def manifest(
     sources: tuple[str, ...],
     out: str | None,
@@ -21,26 +19,28 @@ def manifest(
     jobs: int | None,
 ) -> None:
     """List what crop would read, as a CSV that you can edit and give to crop as its SOURCE."""
-    from ctprep.parallel import Workers
-    from ctprep.sources.discover import discover, nothing_found
-    from ctprep.sources.manifest import manifest_csv
-    from ctprep.sources.selection import Selection
-    from ctprep.summary import counted, passed_over_lines, skipped_lines
+    from ctprep.build.inputs import find_inputs
+    from ctprep.metadata.manifest import manifest_csv
+    from ctprep.metadata.selection import Selection
+    from ctprep.support.atomic import write_text
+    from ctprep.support.text import counted
+    from ctprep.support.workers import Workers
 
     if out:
-        common.refuse_existing(out)
+        command.refuse_existing(out)
     selection = Selection(labels, exclude, series)
-    found, caches = discover(sources or "data", workers=Workers(jobs), progress=True)
+    found = find_inputs(sources or "data", Workers(jobs, progress=True))
     if not found.scans:
-        raise nothing_found(found)
-    selected = selection.apply(found, caches, {})
+        raise found.nothing_found()
+    selected = selection.apply(found.scans, {})
     text = manifest_csv(selected.scans)
     if out:
-        Path(out).write_text(text, encoding="utf-8", errors="backslashreplace")
+        write_text(out, text)
     else:
         click.echo(text, nl=False)
     problems = [f"Cannot be read: {s.id}: {s.problem}" for s in selected.scans if s.problem]
-    notes = passed_over_lines(selected.passed_over) + skipped_lines(found.skipped) + selected.notes
-    common.tell("\n".join([*problems, *notes, f"Listed {counted(len(selected.scans), 'scan')}."]))
+    notes = [f"Passed over: {scan}, for {best}." for scan, best in selected.passed_over.items()]
+    notes += [*map(str, found.skipped.values()), *selected.notes]
+    command.tell("\n".join([*problems, *notes, f"Listed {counted(len(selected.scans), 'scan')}."]))
     if problems:
         raise SystemExit(1)

@@ -1,16 +1,16 @@
 import click
 
-from ctprep.cli import common
+from ctprep.support import command
 
 
 @click.command()
-@common.store_option
+@command.store_option
 @click.option("--out", metavar="DIR", default="report")
-@common.jobs_option
+@command.jobs_option
 def report(store: str, out: str, jobs: int | None) -> None:
     """Write a page that shows the findings, the tables and every scan. It needs no network."""
     import ctprep
     from ctprep.quality.report import write_report
 
     page = write_report(ctprep.open(store), out, jobs=jobs, progress=True)
-    common.tell(f"Open {page} in a browser.")
+    command.tell(f"Open {page} in a browser.")

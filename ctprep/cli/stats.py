@@ -1,12 +1,12 @@
 import click
 
-from ctprep.cli import common
+from ctprep.support import command
 
 FORMATS = ("table", "markdown", "latex", "csv", "json")
 
 
 @click.command()
-@common.store_option
+@command.store_option
 @click.option("--format", "style", type=click.Choice(FORMATS), default="table")
 @click.option("--by", metavar="COLUMN", help="Group by label, split, patient or a label column.")
 @click.option(
@@ -24,14 +24,14 @@ FORMATS = ("table", "markdown", "latex", "csv", "json")
 def stats(store: str, style: str, by: str | None, compare: str | None, plot: str | None) -> None:
     """Print what cropping removed (Table 1), and count scans and slices (Table 2)."""
     import ctprep
-    from ctprep import stats_tables
+    from ctprep.stats.tables import render_stats
 
     opened = ctprep.open(store)
-    click.echo(stats_tables.render_stats(opened, style, by=by, compare=compare))
+    click.echo(render_stats(opened, style, by=by, compare=compare))
     if opened.retired:
-        common.tell(f"Left out {len(opened.retired):,} gone or excluded from the source.")
+        command.tell(f"Left out {len(opened.retired):,} gone or excluded from the source.")
     if plot:
-        from ctprep.stats_plot import plot_stats
+        from ctprep.stats.plot import plot_stats
 
         plot_stats(opened, plot)
-        common.tell(f"Wrote {plot}.")
+        command.tell(f"Wrote {plot}.")

@@ -1,15 +1,15 @@
 import click
 
-from ctprep.cli import common
+from ctprep.support import command
 
 
 @click.command()
-@common.store_option
-@common.jobs_option
+@command.store_option
+@command.jobs_option
 def verify(store: str, jobs: int | None) -> None:
     """Check every stored byte against its checksum."""
     from ctprep.store.verify import verify as verify_store
-    from ctprep.summary import counted
+    from ctprep.support.text import counted
 
     verdict = verify_store(store, jobs=jobs, progress=True)
     for problem in verdict.problems:

@@ -29,10 +29,10 @@ class Cavities(NamedTuple):
     trunk_area: int
 
 
-def usual_levels(scout: np.ndarray) -> tuple[int, int]:
+def usual_levels(small: np.ndarray) -> tuple[int, int]:
     """The median grey of what is dark and of what is bright, inside the field of view."""
-    side = scout.shape[1]
-    inside = scout[:: max(1, len(scout) // 8), side // 7 : -side // 7, side // 7 : -side // 7]
+    side = small.shape[1]
+    inside = small[:: max(1, len(small) // 8), side // 7 : -side // 7, side // 7 : -side // 7]
     running = np.cumsum(np.bincount(inside.ravel(), minlength=256))
     cut = min(100, np.searchsorted(running, 0.95 * running[-1]) // 2 + 1)  # lower if all is dim
     darks = running[cut - 1]

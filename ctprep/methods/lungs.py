@@ -86,14 +86,14 @@ def follow_lungs(slices: Sequence[Cavities]) -> np.ndarray | None:
     return masks
 
 
-def lung_box(scout: np.ndarray, aspect: float = 1.0) -> LungBox | None:
+def lung_box(small: np.ndarray, aspect: float = 1.0) -> LungBox | None:
     """One box and window for uint8 (slices, side, side). `aspect` is true width over height."""
-    level = tissue_level(*usual_levels(scout))
-    slices = [find_cavities(image, level) for image in scout]
+    level = tissue_level(*usual_levels(small))
+    slices = [find_cavities(image, level) for image in small]
     masks = follow_lungs(slices)
     if masks is None:
         return None
-    side = scout.shape[2]
+    side = small.shape[2]
     (start, stop), (top, bottom), (left, right) = (
         np.flatnonzero(masks.any(axis=others))[[0, -1]] + [0, 1]
         for others in ((1, 2), (0, 2), (0, 1))
@@ -102,7 +102,7 @@ def lung_box(scout: np.ndarray, aspect: float = 1.0) -> LungBox | None:
     # Dense lung cannot be seen, so the box also holds what the skeleton says should be lung:
     # the mirror image of the other side, and the whole depth down to the back of the spine.
     trunks = np.stack([cavities.trunk for cavities in slices[start:stop]])
-    bones = trunks & (scout[start:stop] >= BONE)
+    bones = trunks & (small[start:stop] >= BONE)
     middle = _midline(trunks, bones)
     margin = MARGIN * 2 * max(middle - left, right - middle)
     if 2 * middle - right < left - margin:
@@ -118,7 +118,7 @@ def lung_box(scout: np.ndarray, aspect: float = 1.0) -> LungBox | None:
     )
     ends = round(END_MARGIN * (stop - start))
     return LungBox(
-        tuple(box.tolist()), (max(0, int(start) - ends), min(len(scout), int(stop) + ends))
+        tuple(box.tolist()), (max(0, int(start) - ends), min(len(small), int(stop) + ends))
     )
 
 

@@ -9,9 +9,8 @@ import numpy as np
 import simplejpeg
 
 from ctprep.errors import CtprepError, StorageError
-from ctprep.parallel import Workers
 from ctprep.phantom.anatomy import Phantom
-from ctprep.progress import progress_bar
+from ctprep.support.workers import Workers
 
 # Two scans, one of each class, go to each of these in turn.
 SPLITS = ("train", "val", "train", "test", "train", "val", "train", "train")
@@ -65,11 +64,10 @@ def write_dataset(
     (root / MARKER).touch()
     items = [(root / scan_id, make) for scan_id, make in _makers(**shape).items()]
     weights = [make.keywords["slices"] for _, make in items]
-    with progress_bar("demo", sum(weights), "slices", show=progress) as bar:
-        for position, _, error in Workers(jobs).run(_write_scan, items, weights):
-            if error is not None:
-                raise StorageError(f"cannot write {items[position][0]}: {error}")
-            bar.update(weights[position])
+    outcomes = Workers(jobs, progress=progress).run(_write_scan, items, weights, "demo")
+    for position, _, error in outcomes:
+        if error is not None:
+            raise StorageError(f"cannot write {items[position][0]}: {error}")
 
 
 def _write_scan(item: tuple[Path, partial[Phantom]], _threads: int) -> None:

@@ -1,1 +1,1 @@
-"""What is wrong with a dataset: flags, duplicates, leaks and the report."""
+"""Checks over a whole store: duplicates, leaks and shortcuts, and the report."""

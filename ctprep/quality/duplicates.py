@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 import numpy as np
 
 from ctprep.errors import DamagedScanError
-from ctprep.quality.groups import Groups
 from ctprep.store.reader import Scan
+from ctprep.support.groups import Groups
 
 COMPONENTS = 64
 SIMILARITIES_AT_ONCE = 2**22

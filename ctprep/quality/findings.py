@@ -8,7 +8,7 @@ from ctprep.quality.duplicates import find_duplicates
 from ctprep.quality.patients import patient_groups
 from ctprep.quality.shortcuts import find_shortcuts
 from ctprep.store.reader import Scan, Store
-from ctprep.vocabulary import TEST, TRAIN, VAL
+from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
 
 # Every kind of finding, the gravest first.
 ADVICE = {
@@ -34,7 +34,6 @@ ADVICE = {
     "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices.",
     "tilt": "Its slices form a sheared volume. Resample it before measuring in 3D.",
 }
-UNFIT = ("non-axial", "no-lung")
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ctprep.quality.duplicates import find_duplicates
-from ctprep.quality.groups import Groups
 from ctprep.store.reader import Scan
+from ctprep.support.groups import Groups
 
 
 def patient_groups(

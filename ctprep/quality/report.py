@@ -11,15 +11,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ctprep import __version__, sampling, stats, stats_tables
+from ctprep import __version__, sampling
 from ctprep.errors import CtprepError, DamagedScanError, StorageError
-from ctprep.parallel import Workers
-from ctprep.progress import progress_bar
-from ctprep.quality import thumbnails
+from ctprep.methods import thumbnails
 from ctprep.quality.findings import ADVICE, check
-from ctprep.stats_plot import distributions
-from ctprep.store.files import LocalFiles
+from ctprep.stats.plot import distributions
+from ctprep.stats.tables import tables
 from ctprep.store.reader import Scan, Store
+from ctprep.support.atomic import write_atomically
+from ctprep.support.workers import Workers
 
 SCANS_A_PART = 50
 SCANS_WORTH_WORKERS = 1000
@@ -36,21 +36,18 @@ def write_report(
     if not is_report and Path(out).exists() and any(Path(out).iterdir()):
         raise CtprepError(f"{out} is not empty and is not a report; choose another --out")
     scans = list(store)
-    text = _page(store, scans)
-    folder = LocalFiles(os.fspath(out))
-    folder.write(page.name, [text.encode(errors="xmlcharrefreplace")])
+    write_atomically(page, [_page(store, scans).encode(errors="xmlcharrefreplace")])
     for old in Path(out, "scans").glob("part-*.js"):
         old.unlink()
 
     starts = range(0, len(scans), SCANS_A_PART)
+    folder = Path(out, "scans").absolute()
     parts = [(folder, n, scans[start : start + SCANS_A_PART]) for n, start in enumerate(starts)]
     weights = [len(part[2]) for part in parts]
-    workers = Workers(jobs if len(scans) >= SCANS_WORTH_WORKERS else 1)
-    with progress_bar("report", len(scans), "scans", show=progress) as bar:
-        for position, _, error in workers.run(_write_part, parts, weights):
-            if error is not None:
-                raise StorageError(f"cannot write the report: {error}")
-            bar.update(weights[position])
+    workers = Workers(jobs, progress=progress)
+    for outcome in workers.run(_write_part, parts, weights, "report", "scans", SCANS_WORTH_WORKERS):
+        if outcome.error is not None:
+            raise StorageError(f"cannot write the report: {outcome.error}")
     return page
 
 
@@ -60,7 +57,7 @@ def _json(value: Any) -> str:
 
 
 def _page(store: Store, scans: list[Scan]) -> str:
-    tables = stats_tables.tables(store)
+    store_tables = tables(store)
     row_of = {scan.id: row for row, scan in enumerate(scans)}
     picture = io.BytesIO()
     distributions(scans).savefig(picture, format="png", dpi=120)
@@ -77,9 +74,9 @@ def _page(store: Store, scans: list[Scan]) -> str:
     values = {
         "generator": GENERATOR,
         "title": html.escape(os.path.basename(store.path)),
-        "summary": f"{len(scans):,} scans, {stats.summarise('', scans)['slices']:,} slices",
+        "summary": f"{len(scans):,} scans, {sum(s.entry.slices for s in scans):,} slices",
         "version": __version__,
-        "tables": "\n".join(table.render("html") for table in tables),
+        "tables": "\n".join(table.render("html") for table in store_tables),
         "distributions": b64encode(picture.getvalue()).decode(),
         "data": _json(data),
         "style": (assets / "report.css").read_text("utf-8"),
@@ -95,10 +92,10 @@ def _figures(scan: Scan) -> tuple[int, int]:
     return round(100 * entry.shares_removed / entry.slices), round(100 * entry.area_share)
 
 
-def _write_part(part: tuple[LocalFiles, int, Sequence[Scan]], _threads: int) -> None:
+def _write_part(part: tuple[Path, int, Sequence[Scan]], _threads: int) -> None:
     folder, number, scans = part
     script = f"partLoaded({number},{_json([_pictures(scan) for scan in scans])})"
-    folder.write(f"scans/part-{number}.js", [script.encode()])
+    write_atomically(folder / f"part-{number}.js", [script.encode()])
 
 
 def _pictures(scan: Scan) -> dict[str, Any]:

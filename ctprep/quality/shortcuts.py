@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ctprep.stats import column_value
 from ctprep.store.reader import Scan
 
 # Of the way from guessing to perfect: a balanced accuracy of 70% for two classes.
@@ -23,7 +22,7 @@ def find_shortcuts(scans: Sequence[Scan]) -> Iterator[str]:
     features = {
         "slice count": _binned(lengths),
         "image size": _by_size(scans),
-        "centre": np.array([column_value(scan, "centre") or "" for scan in scans]),
+        "centre": np.array([scan.value("centre") or "" for scan in scans]),
     }
     for name, values in features.items():
         accuracy = _predictability(labels, values)

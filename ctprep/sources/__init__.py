@@ -1,1 +1,1 @@
-"""Finding scans and their labels. One reader a format, each giving the same kind of volume."""
+"""Finding scans. One reader a format, each giving the same kind of volume."""

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
-from ctprep.natural import DIGITS, natural_key
 from ctprep.params import MAX_SLICE_PIXELS, STANDARD_WINDOW, ReadOptions, check_size
 from ctprep.sources.folder import File, Folder
+from ctprep.support.text import DIGITS, natural_key
 from ctprep.volume import HuScale, SliceVolume, Window
 
 if TYPE_CHECKING:
@@ -39,16 +39,22 @@ def slices_among(images: list[File]) -> list[File]:
 
 
 @dataclass(frozen=True)
-class StackReader:
+class Pictures:
+    """Picture files of one folder, held compactly. It is also the reader of their stack."""
+
     folder: Folder
     names: tuple[str, ...]
     sizes: array
+    stamps: array
 
     @classmethod
-    def of(cls, folder: Folder, files: list[File]) -> "StackReader":
+    def of(cls, folder: Folder, files: list[File]) -> "Pictures":
+        names, sizes, stamps = zip(*files, strict=True)
         # A dataset repeats a few hundred names millions of times.
-        names = tuple(sys.intern(file.name) for file in files)
-        return cls(folder, names, array("q", (file.size for file in files)))
+        return cls(folder, tuple(map(sys.intern, names)), array("q", sizes), array("q", stamps))
+
+    def files(self) -> list[File]:
+        return list(map(File, self.names, self.sizes, self.stamps))
 
     def open(self, window: Window, options: ReadOptions) -> "Stack":
         files = sorted(

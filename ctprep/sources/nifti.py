@@ -11,7 +11,7 @@ import numpy as np
 from ctprep.errors import ScanError
 from ctprep.params import STANDARD_WINDOW, ReadOptions, check_size
 from ctprep.sources.folder import Folder
-from ctprep.sources.orientation import Turn, geometry_flags
+from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.volume import ArrayVolume, Geometry, HuScale, Window
 
 SUFFIXES = (".nii", ".nii.gz")
@@ -92,7 +92,7 @@ class NiftiReader:
         across, down, right = affine[:, axes].T
         head_first = slice(None, None, -1 if across[2] > 0 else 1)
         positions = affine[:, 3] + np.arange(slices)[head_first, None] * across
-        turn = Turn(False, bool(down[1] < 0), bool(right[0] < 0))
+        turn = Reorientation(False, bool(down[1] < 0), bool(right[0] < 0))
         geometry = turn.moved(Geometry(positions, down, right), (rows, columns))
         standard, stored = (
             turn.apply(greys[each].reshape(shape, order="F").transpose(axes)[head_first])

@@ -26,7 +26,7 @@ def tilt_degrees(down: np.ndarray, right: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Reorientation:
     """The transposition and flips that bring a slice into the standard view."""
 
     transpose: bool
@@ -34,7 +34,7 @@ class Turn:
     flip_columns: bool
 
     @classmethod
-    def of(cls, down: np.ndarray, right: np.ndarray) -> "Turn":
+    def of(cls, down: np.ndarray, right: np.ndarray) -> "Reorientation":
         transpose = abs(right[1]) > abs(right[0])
         if transpose:
             down, right = right, down

@@ -2,21 +2,16 @@
 
 import os
 import shutil
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ctprep.errors import StorageError, StoreError
-from ctprep.extras import require
+from ctprep.support.atomic import write_atomically
 
 T = TypeVar("T")
 R = TypeVar("R")
-Location = str | os.PathLike[str]
-
-PARTIAL = ".partial"
 
 
 class Files(ABC):
@@ -71,18 +66,6 @@ class Files(ABC):
         return StoreError(f"another ctprep run is writing to {self.root}; wait for it to end")
 
 
-def files_at(location: Location) -> Files:
-    location = os.fspath(location)
-    if location.startswith("s3://"):
-        require("s3", "boto3")
-        from ctprep.store.s3 import S3Files
-
-        return S3Files(location)
-    if "://" in location or location.startswith("s3:/"):
-        raise StoreError("a store is a folder, or s3://BUCKET/NAME.zarr given as text")
-    return LocalFiles(location)
-
-
 class LocalFiles(Files):
     def __init__(self, root: str) -> None:
         self.root = os.path.realpath(os.path.expanduser(root))
@@ -109,17 +92,8 @@ class LocalFiles(Files):
                 yield file.read(length)
 
     def write(self, name: str, parts: Iterable[Any]) -> None:
-        target = self.path(name)
-        partial = f"{target}.{uuid.uuid4().hex[:8]}{PARTIAL}"
         with self._failing_to("write", name):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            try:
-                with open(partial, "wb") as file:
-                    file.writelines(parts)
-                os.replace(partial, target)
-            except BaseException:
-                Path(partial).unlink(missing_ok=True)
-                raise
+            write_atomically(self.path(name), parts)
 
     def delete(self, name: str) -> None:
         with self._failing_to("delete", name), suppress(FileNotFoundError, NotADirectoryError):

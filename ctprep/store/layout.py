@@ -10,7 +10,7 @@ from typing import Any
 
 from ctprep import __version__
 from ctprep.errors import CtprepError, StoreError
-from ctprep.params import Params
+from ctprep.params import THUMBNAIL, Params
 from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry, Root
 from ctprep.store.shard import Shard, crc32c
@@ -21,7 +21,6 @@ METADATA = "zarr.json"
 SCANS = "scans"
 INDEX = "index"
 LOCK = f"{INDEX}/writer.lock"
-THUMBNAIL, SIGNATURE = 32, 16  # sides
 CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
 

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctprep.errors import CtprepError, DamagedScanError, StoreError
-from ctprep.natural import natural_key
 from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
-from ctprep.store.files import Files, Location, files_at
+from ctprep.store.files import Files
+from ctprep.store.location import Location, files_at
 from ctprep.store.records import Details, Entry, Root
 from ctprep.store.shard import Shard, ShardError
+from ctprep.support.text import natural_key
+from ctprep.support.vocabulary import column_key, simplified
 from ctprep.volume import Geometry
 
 
@@ -81,6 +83,12 @@ class Scan:
         """Where the source slices lie in the patient. Image stacks have none."""
         stored = self.details().geometry
         return Geometry(**{name: np.array(v) for name, v in stored.items()}) if stored else None
+
+    def value(self, column: str) -> str | None:
+        """Its label, split, patient, or its cell in any column of the label table."""
+        cells = {simplified(name): value for name, value in self.columns.items()}
+        cells |= {role: getattr(self, role) for role in ("label", "split", "patient")}
+        return cells.get(simplified(column), cells.get(column_key(column)))
 
     def read(self, indices: Sequence[int] | np.ndarray | slice | None = None) -> np.ndarray:
         """Kept slices, all of them by default, as uint8 (n, size, size)."""

@@ -25,8 +25,6 @@ class Entry:
     source: str  # the SOURCE that it was found in
     path: str  # where it lies below that SOURCE
     fingerprint: str  # of the source files' names, sizes and times
-    params: str  # digest of the parameters that it was cropped with
-    content: str  # digest of the stored pixels
     slices: int
     shape: list[int]  # the usual rows and columns of a source slice
     window: list[int]
@@ -34,6 +32,8 @@ class Entry:
     image_pixels: int  # these three are summed over all source slices
     box_pixels: int
     shares_removed: float
+    params: str = ""  # digest of the parameters that it was cropped with
+    content: str = ""  # digest of the stored pixels
     signature: str = ""  # `thumbnails.signature`, for finding duplicates
     hu_offset: int | None = None
     flags: dict[str, str] = field(default_factory=dict)  # kind to detail
@@ -61,6 +61,6 @@ class Details:
     files: list[str]
     skipped: list[str]
     geometry: dict[str, Any] | None  # `Geometry`, as lists
-    checksums: list[int]  # of the kept slices
-    thumbnail_checksums: list[int]
     preview: dict[str, Any]  # one whole source slice: its number, and a JPEG in base64
+    checksums: list[int] = field(default_factory=list)  # of the kept slices
+    thumbnail_checksums: list[int] = field(default_factory=list)

@@ -20,8 +20,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from ctprep.errors import StorageError, StoreError
-from ctprep.prefetch import read_ahead
 from ctprep.store.files import Files, R, T
+from ctprep.support.prefetch import read_ahead
 
 CONNECTIONS = 16
 SPOOL_BYTES = 32 * 2**20  # a longer object waits on disk for its upload

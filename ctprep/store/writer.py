@@ -6,14 +6,17 @@ own records, and a record is the last thing written for a scan and the first thi
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
 
 from ctprep.errors import StorageError, StoreError
 from ctprep.params import Params, differences
 from ctprep.store import layout
 from ctprep.store.catalog import Catalog, read_catalog, stored_keys
-from ctprep.store.files import PARTIAL, Files
-from ctprep.store.records import Entry, Root
-from ctprep.store.shard import Shard
+from ctprep.store.files import Files
+from ctprep.store.records import Details, Entry, Root
+from ctprep.support.atomic import PARTIAL
 
 
 def remove_scan(files: Files, key: str) -> None:
@@ -21,17 +24,34 @@ def remove_scan(files: Files, key: str) -> None:
     files.delete_tree(layout.scan_folder(key))
 
 
-def require_same_store(files: Files, params: Params) -> None:
+def commit_scan(
+    files: Files,
+    params: Params,
+    entry: Entry,
+    details: Details,
+    pixels: Iterable[np.ndarray],
+    thumbnails: np.ndarray,
+    scale: tuple[list[float], list[str | None]],
+) -> Entry:
+    """Replace one scan, and return its entry with the digests filled in."""
+    _require_same_store(files, params)
+    remove_scan(files, layout.scan_key(entry.id))
+    checksums = []
+    for shard, slices in zip(layout.shards(entry, params.size), (pixels, thumbnails), strict=True):
+        layout.write_document(files, shard.array, shard.metadata())
+        checksums.append(shard.write(files, slices))
+    details = replace(details, checksums=checksums[0], thumbnail_checksums=checksums[1])
+    entry = replace(entry, params=layout.params_digest(params), content=layout.digest(checksums[0]))
+    layout.write_scan_record(files, entry, details, layout.image_metadata(entry.id, *scale))
+    return entry
+
+
+def _require_same_store(files: Files, params: Params) -> None:
     """A cluster's worker may not see the store, or may outlive the run that it worked for."""
     with suppress(FileNotFoundError):
         if layout.read_root(files).params == params:
             return
     raise StorageError(f"a worker cannot find this run's store at {files.root}; all must share it")
-
-
-def write_array(files: Files, shard: Shard, slices: Iterable) -> list[int]:
-    layout.write_document(files, shard.array, shard.metadata())
-    return shard.write(files, slices)
 
 
 def existing_root(files: Files, wanted: Root, *, overwrite: bool) -> Root | None:

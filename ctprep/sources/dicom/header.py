@@ -12,9 +12,9 @@ from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
 from ctprep.errors import BadSliceError
+from ctprep.identity import is_placeholder, patient_digest, uid_digest
 from ctprep.sources.dicom.pixels import BIG_ENDIAN, EXPLICIT, IMPLICIT
-from ctprep.sources.dicom.records import SCOUT, Common, Header
-from ctprep.sources.privacy import is_placeholder, patient_digest, uid_digest
+from ctprep.sources.dicom.records import LOCALIZER, Header, SharedTags
 
 NOT_DICOM = "other files"
 NOT_CT = "DICOM files that are not CT images"
@@ -85,7 +85,7 @@ def _parse(file: IO[bytes]) -> pydicom.FileDataset:
     return pydicom.dcmread(file, stop_before_pixels=True, force=True)
 
 
-def read_headers(file: IO[bytes], name: str) -> list[Header] | str:
+def read_slices(file: IO[bytes], name: str) -> list[Header] | str:
     """A header for each CT slice in the file, or the reason to skip it."""
     start = file.read(132)
     is_marked = start[128:] == b"DICM"
@@ -132,7 +132,7 @@ def _headers(dataset: pydicom.FileDataset, file: IO[bytes], name: str) -> list[H
         return NOT_CT
     image_type = top.text("ImageType").upper()
     if "LOCALIZER" in image_type:
-        return SCOUT
+        return LOCALIZER
     if top.whole("SamplesPerPixel") > 1 or top.text("PhotometricInterpretation") == "PALETTE COLOR":
         return NOT_CT
     offset = file.tell()
@@ -148,7 +148,9 @@ def _headers(dataset: pydicom.FileDataset, file: IO[bytes], name: str) -> list[H
         )
         headers.append(
             Header(
-                common=_common(fields, meta.text("TransferSyntaxUID") or _guessed_syntax(dataset)),
+                tags=_shared_tags(
+                    fields, meta.text("TransferSyntaxUID") or _guessed_syntax(dataset)
+                ),
                 position=fields.numbers("ImagePositionPatient", 3),
                 frame=frame,
                 offset=offset,
@@ -176,13 +178,13 @@ def _frames(dataset: pydicom.Dataset) -> list[Fields]:
     return [Fields(*groups([frame]), *shared, dataset) for frame in frames]
 
 
-def _common(fields: Fields, syntax: str) -> Common:
+def _shared_tags(fields: Fields, syntax: str) -> SharedTags:
     series = fields.text("SeriesInstanceUID")
     study = uid_digest(fields.text("StudyInstanceUID") or series)
     number, padding = fields.number("SeriesNumber"), fields.number("PixelPaddingValue")
     limit = fields.number("PixelPaddingRangeLimit")
-    return _shared(
-        Common(
+    return _interned(
+        SharedTags(
             series=uid_digest(series),
             study=study,
             patient=patient_digest(
@@ -213,5 +215,5 @@ def _common(fields: Fields, syntax: str) -> Common:
 
 
 @lru_cache(maxsize=256)
-def _shared(common: Common) -> Common:
-    return common
+def _interned(tags: SharedTags) -> SharedTags:
+    return tags

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
-from ctprep.sources.dicom.records import Common, Header
+from ctprep.sources.dicom.records import Header, SharedTags
 
 PREFIX = "1.2.840.10008.1.2"
 IMPLICIT, EXPLICIT, DEFLATED, BIG_ENDIAN = (PREFIX + end for end in ("", ".1", ".1.99", ".2"))
@@ -26,12 +26,12 @@ END_OF_IMAGE = b"\xff\xd9"
 
 def read_frames(file: IO[bytes], header: Header, name: str) -> Iterator[np.ndarray]:
     """The stored values of each frame in turn, (rows, columns)."""
-    common = header.common
-    if common.bits_allocated not in (8, 16, 32):
-        raise ScanError(f"{name} has {common.bits_allocated}-bit pixels; export it again")
-    if common.syntax not in (IMPLICIT, EXPLICIT, DEFLATED, BIG_ENDIAN, *DECODERS):
+    tags = header.tags
+    if tags.bits_allocated not in (8, 16, 32):
+        raise ScanError(f"{name} has {tags.bits_allocated}-bit pixels; export it again")
+    if tags.syntax not in (IMPLICIT, EXPLICIT, DEFLATED, BIG_ENDIAN, *DECODERS):
         raise ScanError(f"{name} has an unknown transfer syntax; decompress it, as with gdcmconv")
-    if common.syntax == DEFLATED:
+    if tags.syntax == DEFLATED:
         import pydicom
 
         file = BytesIO(pydicom.dcmread(file, specific_tags=["PixelData"]).get("PixelData", b""))
@@ -42,36 +42,36 @@ def read_frames(file: IO[bytes], header: Header, name: str) -> Iterator[np.ndarr
             raise BadSliceError(f"{name} has no pixel data, or is cut short")
         if element[4:6] in (b"OB", b"OW", b"UN"):
             file.read(4)  # an explicit VR makes the element's head longer
-    order = ">" if common.syntax == BIG_ENDIAN else "<"
-    dtype = np.dtype(f"{order}{'i' if common.signed else 'u'}{common.bits_allocated // 8}")
-    length = common.rows * common.columns * dtype.itemsize
+    order = ">" if tags.syntax == BIG_ENDIAN else "<"
+    dtype = np.dtype(f"{order}{'i' if tags.signed else 'u'}{tags.bits_allocated // 8}")
+    length = tags.rows * tags.columns * dtype.itemsize
     count = 0
-    if common.syntax in DECODERS:
-        for frame in _decompress(file, common, dtype, name):
+    if tags.syntax in DECODERS:
+        for frame in _decompress(file, tags, dtype, name):
             count += 1
             yield frame
     else:
-        while count < common.frames and len(data := file.read(length)) == length:
+        while count < tags.frames and len(data := file.read(length)) == length:
             count += 1
-            yield np.frombuffer(data, dtype).reshape(common.rows, common.columns)
-    if count < common.frames:
+            yield np.frombuffer(data, dtype).reshape(tags.rows, tags.columns)
+    if count < tags.frames:
         raise BadSliceError(f"{name} is cut short")
 
 
 def _decompress(
-    file: IO[bytes], common: Common, dtype: np.dtype, name: str
+    file: IO[bytes], tags: SharedTags, dtype: np.dtype, name: str
 ) -> Iterator[np.ndarray]:
     import imagecodecs
     from pydicom.encaps import generate_frames
 
-    decode = getattr(imagecodecs, DECODERS[common.syntax])
-    shape = (common.rows, common.columns)
+    decode = getattr(imagecodecs, DECODERS[tags.syntax])
+    shape = (tags.rows, tags.columns)
     try:
-        for data in islice(generate_frames(file, number_of_frames=common.frames), common.frames):
+        for data in islice(generate_frames(file, number_of_frames=tags.frames), tags.frames):
             out = bytearray(
                 shape[0] * shape[1] * dtype.itemsize
             )  # so that no stream can ask for more
-            if common.syntax == RLE:
+            if tags.syntax == RLE:
                 values = np.frombuffer(decode(data, dtype, out=out), dtype)
             elif END_OF_IMAGE in data.rstrip(b"\0")[-16:]:
                 values = decode(data, out=out)

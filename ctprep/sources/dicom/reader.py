@@ -9,9 +9,9 @@ import numpy as np
 from ctprep.errors import ScanError
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.pixels import read_frames
-from ctprep.sources.dicom.records import Common, Header
+from ctprep.sources.dicom.records import Header, SharedTags
 from ctprep.sources.folder import File, Folder
-from ctprep.sources.orientation import Turn, geometry_flags
+from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.volume import Geometry, HuScale, SliceVolume, Window
 
 AIR_HU = -1000
@@ -27,9 +27,9 @@ class Slice(NamedTuple):
         return self.folder.below(self.file.name)
 
 
-def directions(common: Common) -> tuple[np.ndarray, np.ndarray]:
+def directions(tags: SharedTags) -> tuple[np.ndarray, np.ndarray]:
     """Unit steps down a column and along a row."""
-    right, down = np.reshape(common.orientation or (), (2, 3))
+    right, down = np.reshape(tags.orientation or (), (2, 3))
     return down, right
 
 
@@ -46,14 +46,14 @@ class SeriesReader:
 class Series(SliceVolume):
     def __init__(self, reader: SeriesReader, window: Window) -> None:
         self._slices, self._window = reader.slices, window
-        common = reader.slices[0].header.common
-        down, right = directions(common)
-        self._turn = Turn.of(down, right)
-        shape = (common.rows, common.columns)
+        tags = reader.slices[0].header.tags
+        down, right = directions(tags)
+        self._turn = Reorientation.of(down, right)
+        shape = (tags.rows, tags.columns)
         geometry = None
-        if min(common.spacing) > 0:
+        if min(tags.spacing) > 0:
             positions = np.array([each.header.position for each in reader.slices])
-            steps = (down * common.spacing[0], right * common.spacing[1])
+            steps = (down * tags.spacing[0], right * tags.spacing[1])
             geometry = self._turn.moved(Geometry(positions, *steps), shape)
         turned = (shape[1], shape[0]) if self._turn.transpose else shape
         super().__init__([each.path for each in reader.slices], turned, geometry)
@@ -65,7 +65,7 @@ class Series(SliceVolume):
         self._one_at_a_time = threading.Lock()
 
     def load(self, index: int) -> np.ndarray:
-        if self._slices[index].header.common.frames == 1:
+        if self._slices[index].header.tags.frames == 1:
             return self._decode({0: index})[index]
         # Frames can only be read in order, so the first that is needed brings its whole file.
         with self._one_at_a_time:
@@ -92,15 +92,15 @@ class Series(SliceVolume):
 
 
 def _scale(source: Slice, values: np.ndarray) -> HuScale:
-    common = source.header.common
-    if common.intercept is None and not common.signed:
+    tags = source.header.tags
+    if tags.intercept is None and not tags.signed:
         raise ScanError(f"{source.path} has no Rescale Intercept, so no HU; export it again")
-    intercept, padding = common.intercept or 0.0, None
-    if common.padding is not None:
+    intercept, padding = tags.intercept or 0.0, None
+    if tags.padding is not None:
         # Files give this value as signed or unsigned at will.
-        low, high = sorted(np.array(common.padding).astype(values.dtype).tolist())
+        low, high = sorted(np.array(tags.padding).astype(values.dtype).tolist())
         # Padding that reads as air needs no help, and true padding fills the corners.
-        if high * common.slope + intercept > AIR_HU and low <= values[0, 0] <= high:
+        if high * tags.slope + intercept > AIR_HU and low <= values[0, 0] <= high:
             padding = (low, high)
-    bits = common.bits_stored if 0 < common.bits_stored < common.bits_allocated else None
-    return HuScale(common.slope, intercept, bits, padding)
+    bits = tags.bits_stored if 0 < tags.bits_stored < tags.bits_allocated else None
+    return HuScale(tags.slope, intercept, bits, padding)

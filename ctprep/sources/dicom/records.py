@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-SCOUT = "scouts and odd-sized images"
+LOCALIZER = "localizers and odd-sized images"
 
 
-class Common(NamedTuple):
+class SharedTags(NamedTuple):
     """What the slices of a series mostly share, so one object serves many."""
 
     series: str
@@ -34,7 +34,7 @@ class Common(NamedTuple):
 class Header(NamedTuple):
     """One slice: a file, or a frame of one."""
 
-    common: Common
+    tags: SharedTags
     position: tuple[float, ...] | None
     frame: int
     offset: int  # of the pixel data element in the file

@@ -10,16 +10,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ctprep.sources.dicom.reader import SeriesReader, Slice, directions
-from ctprep.sources.dicom.records import SCOUT, Common
+from ctprep.sources.dicom.records import LOCALIZER, SharedTags
 from ctprep.sources.folder import Folder
-from ctprep.sources.found import Discovery, Found, SeriesInfo, fingerprint
-from ctprep.sources.naming import named_folders
 from ctprep.sources.orientation import MOST_TILT_DEGREES, tilt_degrees
+from ctprep.sources.scan import SeriesInfo, Skipped, SourceScan, fingerprint
+from ctprep.support.vocabulary import named_folders
 
 T = TypeVar("T")
 
 SAME_POSITION_MM = 0.02
-# Fewer images than this, unlike the rest of their series, are scouts or snapshots.
+# Fewer images than this, unlike the rest of their series, are localizers or snapshots.
 FEWEST_SLICES = 3
 LOSSY = tuple(f".4.{end}" for end in (50, 51, 53, 55, 81, 91, 203))
 
@@ -38,51 +38,51 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def find_series(
-    source: str, slices: list[Slice], damaged: dict[Folder, list[str]], found: Discovery
-) -> list[Found]:
+    source: str, slices: list[Slice], damaged: dict[Folder, list[str]]
+) -> Iterator[SourceScan | Skipped]:
     """`damaged` lists, by folder, the files that may be slices and could not be parsed."""
 
     def series_of(each: Slice) -> Hashable:
-        common = each.header.common
+        tags = each.header.tags
         # A series filed under two classes or splits stays twice, so that `check` can say so.
-        return common.series, common.study, common.patient, named_folders(each.folder.path)
+        return tags.series, tags.study, tags.patient, named_folders(each.folder.path)
 
-    stacks = [s for series in _grouped(slices, series_of) for s in _stacks(series, found)]
-    scans = []
+    found = [each for series in _grouped(slices, series_of) for each in _stacks(series)]
+    yield from (each for each in found if isinstance(each, Skipped))
+    stacks = [each for each in found if isinstance(each, Stack)]
     for together in _grouped(stacks, _place):
         together.sort(key=lambda stack: (_first(stack).number or 0, _first(stack).series))
         for stack, suffix in zip(together, _suffixes([*map(_first, together)]), strict=True):
-            scans.append(_scan(source, stack, suffix if len(together) > 1 else "", damaged))
-    return scans
+            yield _scan(source, stack, suffix if len(together) > 1 else "", damaged)
 
 
-def _suffixes(commons: list[Common]) -> Iterator[str]:
+def _suffixes(all_tags: list[SharedTags]) -> Iterator[str]:
     """What tells the scans of one folder apart. None passes to another series as more are added."""
-    parts = Counter((common.number, common.series) for common in commons)
+    parts = Counter((tags.number, tags.series) for tags in all_tags)
     numbers = Counter(number for number, _ in parts)
     used: Counter[Hashable] = Counter()
-    for common in commons:
-        key = (common.number, common.series)
+    for tags in all_tags:
+        key = (tags.number, tags.series)
         used[key] += 1
-        series = f"-{common.series[:8]}" if numbers[common.number] > 1 else ""
-        yield f"#{common.number or 0}{series}" + (f".{used[key]}" if parts[key] > 1 else "")
+        series = f"-{tags.series[:8]}" if numbers[tags.number] > 1 else ""
+        yield f"#{tags.number or 0}{series}" + (f".{used[key]}" if parts[key] > 1 else "")
 
 
-def _first(stack: Stack) -> Common:
-    return stack.slices[0].header.common
+def _first(stack: Stack) -> SharedTags:
+    return stack.slices[0].header.tags
 
 
 def _place(stack: Stack) -> str:
     return posixpath.commonpath({each.folder.path for each in stack.slices})
 
 
-def _scan(source: str, stack: Stack, suffix: str, damaged: dict[Folder, list[str]]) -> Found:
-    common, place = _first(stack), _place(stack)
+def _scan(source: str, stack: Stack, suffix: str, damaged: dict[Folder, list[str]]) -> SourceScan:
+    tags, place = _first(stack), _place(stack)
     folders = dict.fromkeys(each.folder for each in stack.slices)
     causes = tuple(cause for folder in folders for cause in damaged.get(folder, ()))
     files = [(s.file.name, s.file.size, s.file.stamp, s.header.frame) for s in stack.slices]
     length = 0.0 if stack.problem else float(np.ptp(_depths(stack.slices)))
-    return Found(
+    return SourceScan(
         id=(place or posixpath.basename(source.replace("\\", "/"))) + suffix,
         source=source,
         path=place,
@@ -91,32 +91,34 @@ def _scan(source: str, stack: Stack, suffix: str, damaged: dict[Folder, list[str
         fingerprint=fingerprint(files),
         reader=SeriesReader(tuple(stack.slices), causes, stack.repeats),
         problem=stack.problem,
-        patient=common.patient,
+        patient=tags.patient,
         series=SeriesInfo(
-            common.series,
-            common.study,
-            common.patient,
-            common.kernel,
-            common.thickness,
-            common.image_type,
-            common.body_part,
+            tags.series,
+            tags.study,
+            tags.patient,
+            tags.kernel,
+            tags.thickness,
+            tags.image_type,
+            tags.body_part,
             length,
         ),
     )
 
 
-def _stacks(series: list[Slice], found: Discovery) -> list[Stack]:
+def _stacks(series: list[Slice]) -> Iterator[Stack | Skipped]:
     planes = sorted(_by_plane(series), key=lambda plane: (bool(_problem(plane[0])), -len(plane)))
-    largest = max(map(len, planes))
-    stacks: list[Stack] = []
+    largest, has_stack = max(map(len, planes)), False
     for plane in planes:
-        if len(plane) < min(FEWEST_SLICES, largest) or (stacks and len(plane) == 1):
-            found.skip(SCOUT, plane[0].path, len(plane))
-        elif problem := _problem(plane[0]):
-            stacks.append(Stack(plane, problem=problem))
-        else:
-            stacks += _phases(_without_copies(plane, found))
-    return stacks
+        if len(plane) < min(FEWEST_SLICES, largest) or (has_stack and len(plane) == 1):
+            yield Skipped(LOCALIZER, plane[0].path, len(plane))
+            continue
+        has_stack = True
+        if problem := _problem(plane[0]):
+            yield Stack(plane, problem=problem)
+            continue
+        images = _by_image(plane)
+        yield from (Skipped("copies of DICOM slices", c.path) for i in images for c in i[1:])
+        yield from _phases([best for best, *_ in images])
 
 
 def _by_plane(series: list[Slice]) -> list[list[Slice]]:
@@ -124,25 +126,23 @@ def _by_plane(series: list[Slice]) -> list[list[Slice]]:
     planes: list[np.ndarray] = []
 
     @cache
-    def plane_of(common: Common) -> int:
-        plane = np.array(
-            [common.rows, common.columns, *common.spacing, *(common.orientation or [0] * 6)]
-        )
+    def plane_of(tags: SharedTags) -> int:
+        plane = np.array([tags.rows, tags.columns, *tags.spacing, *(tags.orientation or [0] * 6)])
         for number, other in enumerate(planes):
             if np.abs(plane - other).max() < 0.01:
                 return number
         planes.append(plane)
         return len(planes) - 1
 
-    return _grouped(series, lambda s: (plane_of(s.header.common), s.header.position is None))
+    return _grouped(series, lambda s: (plane_of(s.header.tags), s.header.position is None))
 
 
 def _problem(each: Slice) -> str | None:
-    common = each.header.common
-    placed = each.header.position and common.orientation and np.cross(*directions(common)).any()
-    if not placed or (common.frames > 1 and not common.enhanced):
+    tags = each.header.tags
+    placed = each.header.position and tags.orientation and np.cross(*directions(tags)).any()
+    if not placed or (tags.frames > 1 and not tags.enhanced):
         return f"{each.path} does not say where its slices lie; export the series again"
-    if tilt_degrees(*directions(common)) > MOST_TILT_DEGREES:
+    if tilt_degrees(*directions(tags)) > MOST_TILT_DEGREES:
         return (
             f"{each.path} is coronal, sagittal or oblique, not axial; leave it out with "
             "--series best or --exclude"
@@ -152,17 +152,17 @@ def _problem(each: Slice) -> str | None:
 
 def _depths(slices: list[Slice]) -> list[float]:
     """Millimetres towards the head, along the slices' normal."""
-    normal = np.cross(*directions(slices[0].header.common))
+    normal = np.cross(*directions(slices[0].header.tags))
     normal *= np.sign(normal[2]) / np.linalg.norm(normal)
     return (np.array([each.header.position for each in slices]) @ normal).tolist()
 
 
 def _is_lossy(each: Slice) -> bool:
-    return each.header.common.syntax.endswith(LOSSY)
+    return each.header.tags.syntax.endswith(LOSSY)
 
 
-def _without_copies(slices: list[Slice], found: Discovery) -> list[Slice]:
-    """Of the files that hold one image, keep one: lossless, unzipped, from the fullest folder."""
+def _by_image(slices: list[Slice]) -> list[list[Slice]]:
+    """The files that hold each image, best first: lossless, unzipped, from the fullest folder."""
     sizes = Counter(each.folder for each in slices)
     ranked = sorted(
         slices,
@@ -174,14 +174,9 @@ def _without_copies(slices: list[Slice], found: Discovery) -> list[Slice]:
             s.path,
         ),
     )
-    kept = []
-    for first, *copies in _grouped(
+    return _grouped(
         ranked, lambda s: (s.header.instance, s.header.frame, s.header.position, s.header.phase)
-    ):
-        kept.append(first)
-        if copies:
-            found.skip("copies of DICOM slices", copies[0].path, len(copies))
-    return kept
+    )
 
 
 def _phases(slices: list[Slice]) -> list[Stack]:

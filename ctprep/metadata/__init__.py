@@ -1,0 +1,1 @@
+"""A scan's label, split, patient and other columns, from folders, headers and tables."""

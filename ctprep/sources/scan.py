@@ -1,0 +1,89 @@
+"""What discovery gives: scans that are not yet decoded, and the files that were passed over."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from ctprep.params import ReadOptions
+from ctprep.volume import Volume, Window
+
+
+class Reader(Protocol):
+    """All that a worker needs to read one scan. It is small, and can be pickled."""
+
+    def open(self, window: Window, options: ReadOptions) -> Volume: ...
+
+
+class SeriesInfo(NamedTuple):
+    """What the headers say of a DICOM series."""
+
+    series: str  # these three are digests
+    study: str
+    patient: str
+    kernel: str
+    thickness: float | None
+    image_type: str
+    body_part: str
+    length_mm: float
+
+
+@dataclass(frozen=True)
+class SourceScan:
+    """A scan in a source, not yet decoded."""
+
+    id: str
+    source: str  # the SOURCE, as an absolute path
+    path: str  # where it lies below the SOURCE
+    format: str
+    slices: int
+    fingerprint: str
+    reader: Reader | None
+    problem: str | None = None  # why it cannot be read, where that is known already
+    label: str | None = None
+    split: str | None = None
+    patient: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
+    series: SeriesInfo | None = None
+    alias: str | None = None  # its anonymous id
+
+    @property
+    def stored_id(self) -> str:
+        return self.alias or self.id
+
+
+class Skipped(NamedTuple):
+    """Files that were passed over for one reason."""
+
+    reason: str
+    example: str
+    count: int = 1  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        return f"Skipped {self.reason}: {self.count:,}, such as {self.example}."
+
+
+class Unreadable(NamedTuple):
+    """A folder or file that may hold a scan, and cannot be read."""
+
+    path: str
+    cause: str
+
+    def as_scan(self, source: str, taken: set[str]) -> SourceScan:
+        """As a scan that fails, so that it can be listed and excluded."""
+        name = self.path or os.path.basename(source)
+        name += "#unread" * (name in taken)
+        return SourceScan(name, source, self.path, "", 0, "", None, self.cause)
+
+
+def by_reason(skipped: Iterable[Skipped]) -> dict[str, Skipped]:
+    totals: dict[str, Skipped] = {}
+    for files in skipped:
+        first = totals.get(files.reason, files._replace(count=0))
+        totals[files.reason] = first._replace(count=first.count + files.count)
+    return totals
+
+
+def fingerprint(files: Iterable[tuple]) -> str:
+    return hashlib.blake2b(ascii(sorted(files)).encode(), digest_size=12).hexdigest()

@@ -1,0 +1,75 @@
+"""Lung area against slice position, and the spread of lengths."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ctprep.errors import CtprepError
+from ctprep.stats.figures import class_title, classes_in
+from ctprep.store.reader import Scan, Store
+from ctprep.store.records import Entry
+
+MOST_CURVES = 200  # a class; more would not move its median
+MOST_GROUPS = 24
+POSITIONS = np.linspace(0, 1, 101)
+
+
+def plot_stats(store: Store, path: str) -> None:
+    if Path(path).suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes():
+        raise CtprepError(f"{path}: give the plot a name that ends in .png, .svg or .pdf")
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    curves, lengths = figure.subplots(1, 2)
+    counts: dict[str, list[int]] = {}
+    for label in [*classes_in(store), None]:
+        if scans := [scan for scan in store if scan.label == label]:
+            _draw_areas(curves, scans[:: -(-len(scans) // MOST_CURVES)], f"C{len(counts)}")
+            name = f"{class_title(label) if label else 'Unlabelled'} ({len(scans):,})"
+            counts[name] = [scan.entry.slices for scan in scans]
+    lengths.hist(list(counts.values()), 20, stacked=True)
+    windows = np.median([np.divide(scan.window, scan.entry.slices) for scan in store], axis=0)
+    curves.axvspan(*windows, color="0.9", zorder=0, label="Median kept window")
+    curves.set(title="Lung area: median and quartiles", xlim=(0, 1), ylim=(0, None))
+    curves.set(xlabel="Position in the scan (0 is the head)", ylabel="Thousand pixels")
+    lengths.set(title="Scan lengths", xlabel="Slices before cropping", ylabel="Scans")
+    lengths.yaxis.set_major_locator(MaxNLocator(integer=True))
+    curves.legend(loc="lower center")
+    for text in lengths.legend(lengths.containers, list(counts)).get_texts():
+        text.set_parse_math(False)
+    figure.savefig(path, dpi=130)
+
+
+def _draw_areas(axes: Axes, scans: list[Scan], colour: str) -> None:
+    areas = [np.interp(POSITIONS, np.linspace(0, 1, s.entry.slices), s.areas) for s in scans]
+    low, median, high = np.percentile(areas, [25, 50, 75], axis=0) / 1e3
+    axes.fill_between(POSITIONS, low, high, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(POSITIONS, median, color=colour)
+
+
+def distributions(scans: list[Scan]) -> Figure:
+    """Box plots by split and class."""
+    groups = defaultdict(list)
+    for scan in scans:
+        groups[scan.split or "no split", scan.label or "unlabelled"].append(scan.entry)
+    names = sorted(sorted(groups, key=lambda name: -len(groups[name]))[:MOST_GROUPS])
+    measures: dict[str, Callable[[Entry], float]] = {
+        "Slices before cropping": lambda entry: entry.slices,
+        "Area removed, %": lambda entry: 100 * entry.shares_removed / entry.slices,
+        "Lung area in the kept window, %": lambda entry: 100 * entry.area_share,
+    }
+    figure = Figure(figsize=(11, 1 + 0.4 * len(names)), layout="constrained")
+    for axes, (title, measure) in zip(
+        figure.subplots(1, 3, sharey=True), measures.items(), strict=True
+    ):
+        values = [[*map(measure, groups[name])] for name in names]
+        axes.boxplot(values, orientation="horizontal", widths=0.6, flierprops={"marker": "."})
+        axes.set_title(title, fontsize=11)
+    titles = [f"{', '.join(name)[:40]} ({len(groups[name]):,})" for name in names]
+    figure.axes[0].set_yticks(range(1, len(names) + 1), titles, parse_math=False)
+    figure.axes[0].invert_yaxis()
+    return figure

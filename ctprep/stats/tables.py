@@ -1,0 +1,110 @@
+"""Tables 1 and 2 in the paper's layout."""
+
+import json
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from ctprep.errors import CtprepError
+from ctprep.stats import figures
+from ctprep.stats.figures import FIGURES, SPLIT_TITLES, Row
+from ctprep.store.reader import Scan, Store
+from ctprep.support.tables import Table, to_csv
+from ctprep.support.vocabulary import TEST
+
+SPANS = {"area": "Area (K)", "length": "Length", "volume": "Area × length (M)"}
+UNITS = {"area": 1e3, "length": 1, "volume": 1e6}
+OURS = "this store"
+PUBLISHED_NOTE = (
+    "cov19-ct-db: as published for SSFL++ at k=5, t=100, alpha=0.5. Its (T+V) Positive area "
+    "cells and total Δ repeat its Training row."
+)
+
+
+def render_stats(
+    store: Store, style: str, *, by: str | None = None, compare: str | None = None
+) -> str:
+    if style not in ("json", "csv"):
+        return "\n\n".join(table.render(style) for table in tables(store, by, compare))
+    rows = _rows(store, by, compare)
+    if style == "json":
+        return json.dumps(rows, indent=1)
+    return to_csv([rows[0], *(row.values() for row in rows)]).rstrip("\n")
+
+
+def tables(store: Store, by: str | None = None, compare: str | None = None) -> list[Table]:
+    note = PUBLISHED_NOTE if compare in figures.PUBLISHED else ""
+    return [
+        table_1(store, _rows(store, by, compare), by=by, note=note),
+        table_2(list(store), by=by),
+    ]
+
+
+def _rows(store: Store, by: str | None, compare: str | None) -> list[Row]:
+    if not len(store):
+        raise CtprepError(f"{store.path} holds no scans; add some with `ctprep crop`")
+    rows = figures.table1(store, by=by)
+    return (
+        _interleaved(rows, figures.load_table(compare), PurePath(compare).stem) if compare else rows
+    )
+
+
+def _interleaved(ours: list[Row], theirs: list[Row], name: str) -> list[Row]:
+    """Each of their rows after ours of the same group."""
+    if {row["group"] for row in ours} <= {row["group"] for row in theirs}:
+        order = [row["group"] for row in theirs]
+    else:
+        order = [row["group"] for row in ours + theirs]
+    rows = [
+        {"group": row["group"], "dataset": dataset} | row
+        for dataset, table in ((OURS, ours), (name, theirs))
+        for row in table
+    ]
+    return sorted(rows, key=lambda row: order.index(row["group"]))
+
+
+def table_1(store: Store, rows: list[Row], *, by: str | None = None, note: str = "") -> Table:
+    compared = "dataset" in rows[0]
+    lines = []
+    for row in rows:
+        name = row["group"]
+        split, _, label = name.partition(" ")
+        if by is None and label and split in SPLIT_TITLES.values():
+            name = f"  {label}"
+        cells = []
+        for figure in FIGURES:
+            what, when = figure.split("_")
+            value = row[figure]
+            cells.append(f"{value:.4f}" if when == "removed" else f"{value / UNITS[what]:.2f}")
+        lines.append([name, *([row["dataset"]] if compared else []), *cells])
+    params = store.params
+    settings = f"{params.method}, k={params.k}, t={params.t}, alpha={params.alpha:g}"
+    settings += "" if params.spatial else ", no spatial step"
+    leading = [by or "", *(["Dataset"] if compared else [])]
+    return Table(
+        f"Table 1: what cropping removed ({settings})",
+        [*leading, *["Before", "After", "Δ"] * 3],
+        lines,
+        spans=[""] * len(leading) + [span for span in SPANS.values() for _ in range(3)],
+        text_columns=len(leading),
+        note=note,
+    )
+
+
+def table_2(scans: list[Scan], *, by: str | None = None) -> Table:
+    classes: list[str | None] = [*figures.classes_in(scans)]
+    if classes and any(scan.label is None and (by or scan.split != TEST) for scan in scans):
+        classes.append(None)
+
+    def counts(members: Sequence[Scan]) -> list[str]:
+        parts = [*([s for s in members if s.label == label] for label in classes), members]
+        numbers = [*map(len, parts), *(sum(s.entry.slices for s in part) for part in parts)]
+        return [f"{number:,}" if number else "-" for number in numbers]
+
+    groups = figures.column_groups(scans, by) if by else figures.split_groups(scans)
+    names = [figures.class_title(label) if label else "Unlabelled" for label in classes] + ["Total"]
+    return Table(
+        "Table 2: scans and slices",
+        [by or "", *names, *names],
+        [[name, *counts(members)] for name, members in groups if members],
+        spans=["", *["Scans"] * len(names), *["Slices"] * len(names)],
+    )

@@ -1,0 +1,1 @@
+"""What `ctprep` and `train` share: workers, progress, text, tables and atomic writes."""

@@ -1,0 +1,26 @@
+"""Small helpers for names and messages."""
+
+import re
+
+DIGITS = re.compile(r"(\d+)")
+
+
+def natural_key(text: str) -> tuple[list[str | int], str]:
+    """The order in which people count: `2.jpg` before `10.jpg`."""
+    parts: list = DIGITS.split(text.casefold())
+    parts[1::2] = map(int, parts[1::2])
+    return parts, text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: list[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def one_line(text: str) -> str:
+    """Without line breaks or terminal control codes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
