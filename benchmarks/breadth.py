@@ -29,8 +29,8 @@ TINY = (
 
 READ_ALL = "for scan in ctprep.open(store): scan.read(ctprep.sampling.kds(scan.kept_areas, 2, 0))"
 FIRST_STEP = """
-import os, train, train.step
-train.step.Step.__call__ = lambda *args: os._exit(0)
+import os, train, train.engine.step
+train.engine.step.Step.__call__ = lambda *args: os._exit(0)
 train.fit("e2d", store, store + ".start", backbone="test_resnet", weights="none", size=32)
 """
 IN_MEMORY = """

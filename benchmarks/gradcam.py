@@ -12,9 +12,10 @@ import ctprep
 from benchmarks.timing import print_header, print_row
 from ctprep.phantom import dataset_phantoms, write_dataset
 from train import fit
-from train.ensemble import View
-from train.gradcam import grad_cam_pp
-from train.inference import probabilities
+from train.data.datasets import ModelInput
+from train.engine.inference import probabilities
+from train.models.build import build_model
+from train.models.gradcam import grad_cam_pp
 
 
 @click.command()
@@ -32,10 +33,10 @@ def main(**changes: object) -> None:
         trained = run.load_model("best-auc", torch.device("cpu"))
         models = {
             "trained": trained,
-            "random": replace(run.settings, weights="none").build(2).eval(),
+            "random": build_model(replace(run.settings, weights="none"), 2).eval(),
         }
 
-        view, store = View.of(run), ctprep.open("unseen.zarr")
+        view, store = ModelInput.of(run.settings), ctprep.open("unseen.zarr")
         hits: dict[str, list[bool]] = {name: [] for name in models}
         for scan_id, phantom in dataset_phantoms(scans=24, seed=1).items():
             if not phantom.positive:

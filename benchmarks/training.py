@@ -13,12 +13,14 @@ import torch
 import ctprep
 from benchmarks.plain_loop import plain_steps
 from benchmarks.timing import print_header, print_row
-from train.classes import Classes
-from train.hardware import keep_freed_memory
-from train.loop import epoch_batches, make_loader
-from train.run import Run
-from train.settings import RANDOM, recipe
-from train.step import Step, make_accelerator
+from ctprep.support.memory import keep_freed
+from train.command import FREED_BYTES_KEPT
+from train.data.classes import Classes
+from train.engine.loop import epoch_batches, make_loader
+from train.engine.step import Step, make_accelerator
+from train.models.build import build_model
+from train.models.settings import RANDOM, recipe
+from train.runs.record import Run
 
 
 def steps_a_second(steps: Iterator[object], seconds: float) -> tuple[float, float]:
@@ -44,7 +46,7 @@ def steps_a_second(steps: Iterator[object], seconds: float) -> tuple[float, floa
 def time_trainer(run: Run, store: ctprep.Store, compile: bool, seconds: float) -> list[tuple]:
     """The rate from the store, and with one batch resident on the device."""
     settings, accelerator = run.settings, make_accelerator()
-    model = settings.build(2)
+    model = build_model(settings, 2)
     # Ten times over, for epochs long enough that their start does not dominate.
     scans = [scan for scan in store if scan.label] * 10
     loader = make_loader(run, scans, accelerator.device, per_slice=model.per_slice, training=True)
@@ -88,7 +90,7 @@ def main(models: list[str], seconds: float | None, compile: bool, **changes: obj
                 plain, warm_up = steps_a_second(steps, seconds)
                 del steps
                 print_row("plain loop", f"{plain:.3g}", "1.00", "", f"{warm_up:.0f}")
-            keep_freed_memory()
+            keep_freed(FREED_BYTES_KEPT)
             classes = Classes(("negative", "positive"), "positive")
             run = Run(Path(scratch), settings, store.params, classes, store.path)
             for compiled in [False, True][: 1 + compile]:

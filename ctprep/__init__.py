@@ -6,36 +6,16 @@ from typing import TYPE_CHECKING, Any
 from ctprep.errors import CtprepError, DamagedScanError, Failure, ScanError, StoreError
 
 if TYPE_CHECKING:
-    from ctprep.build.raw_scans import RawScan, RawScans
-    from ctprep.build.run import crop
-    from ctprep.build.summary import Summary
-    from ctprep.methods.crop import Crop, crop_volume
-    from ctprep.params import Params
-    from ctprep.quality.findings import check
-    from ctprep.quality.patients import patient_groups
-    from ctprep.store.reader import Scan, Store, open
+    from ctprep.build.raw_scans import RawScan as RawScan, RawScans as RawScans
+    from ctprep.build.run import crop as crop
+    from ctprep.build.summary import Summary as Summary
+    from ctprep.methods.crop import Crop as Crop, crop_volume as crop_volume
+    from ctprep.params import Params as Params
+    from ctprep.quality.findings import check as check
+    from ctprep.quality.patients import patient_groups as patient_groups
+    from ctprep.store.reader import Scan as Scan, Store as Store, open as open
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "Crop",
-    "CtprepError",
-    "DamagedScanError",
-    "Failure",
-    "Params",
-    "RawScan",
-    "RawScans",
-    "Scan",
-    "ScanError",
-    "Store",
-    "StoreError",
-    "Summary",
-    "check",
-    "crop",
-    "crop_volume",
-    "open",
-    "patient_groups",
-]
 
 # Imported on first use, so that `ctprep --help` loads neither NumPy nor OpenCV.
 _HOMES = {
@@ -49,6 +29,7 @@ _HOMES = {
     "patient_groups": "quality.patients",
 }
 _MODULES = {"phantom", "sampling", "stats"}
+__all__ = ["CtprepError", "DamagedScanError", "Failure", "ScanError", "StoreError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -60,15 +60,6 @@ class Params:
         return asdict(self)
 
 
-def differences(first: Any, second: Any) -> str:
-    """Between two dataclasses, such as `k is 5, not 3` where 5 is the first's. Empty when equal."""
-    return "; ".join(
-        f"{name} is {value}, not {getattr(second, name)}"
-        for name, value in asdict(first).items()
-        if value != getattr(second, name)
-    )
-
-
 @dataclass(frozen=True)
 class ReadOptions:
     """Help for scans that would otherwise fail. These may differ between runs on one store."""

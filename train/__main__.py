@@ -5,17 +5,7 @@ from importlib import import_module
 import click
 
 from ctprep.support.command import CONTEXT
-from train import exit_unless_installed
-
-COMMANDS = {
-    "e2d": "Train E2D, a classifier of single slices.",
-    "ctnet": "Train CTNet on stacks of slices.",
-    "baseline": "Train the CNN-RNN baseline on whole scans.",
-    "evaluate": "Score runs on held-out or external scans.",
-    "predict": "Give each scan a probability.",
-    "explain": "Draw Grad-CAM++ for a scan.",
-    "ablate": "Rebuild the papers' result tables.",
-}
+from train.command import COMMANDS, exit_unless_installed
 
 
 class LateGroup(click.Group):

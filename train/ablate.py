@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import click
 
 import ctprep
+import train
 from ctprep import CtprepError
 from ctprep.support import command as common
+from ctprep.support.atomic import write_text
 from ctprep.support.progress import say
 from ctprep.support.tables import Table
 from ctprep.support.text import counted
 from train import command
-from train.experiment import fit
-from train.files import write_file
-from train.hardware import keep_freed_memory
-from train.settings import MODELS
+from train.models.settings import MODELS
 
 STORES: dict[str, dict[str, Any]] = {
     "whole": {"spatial": False, "alpha": 1},
@@ -30,7 +29,7 @@ STORES: dict[str, dict[str, Any]] = {
 }
 
 
-class Experiment(NamedTuple):
+class Configuration(NamedTuple):
     model: str
     store: str
     changes: tuple[tuple[str, Any], ...] = ()
@@ -40,13 +39,15 @@ class Experiment(NamedTuple):
         return "-".join([self.model, self.store, *(str(value) for _, value in self.changes)])
 
 
-def _e2d(store: str, sampler: str, slices: int = 16) -> Experiment:
-    return Experiment("e2d", store, (("sampler", sampler), ("slices", slices)))
+def _e2d(store: str, sampler: str, slices: int = 16) -> Configuration:
+    return Configuration("e2d", store, (("sampler", sampler), ("slices", slices)))
 
 
 _READS = {"whole": "whole scans", "cropped": "cropped"}
-_BASELINES = {f"Baseline, {text}": Experiment("baseline", store) for store, text in _READS.items()}
-TABLES: dict[str, tuple[str, dict[str, Experiment]]] = {
+_BASELINES = {
+    f"Baseline, {text}": Configuration("baseline", store) for store, text in _READS.items()
+}
+TABLES: dict[str, tuple[str, dict[str, Configuration]]] = {
     "table-3": (
         "Table 3: samplers",
         _BASELINES
@@ -71,7 +72,7 @@ TABLES: dict[str, tuple[str, dict[str, Experiment]]] = {
         "CTNet's Table 2",
         _BASELINES
         | {
-            f"CTNet ({title}), {text}": Experiment("ctnet", store, (("head", head),))
+            f"CTNet ({title}), {text}": Configuration("ctnet", store, (("head", head),))
             for store, text in _READS.items()
             for head, title in (("fc", "FC"), ("fused", "fused"))
         },
@@ -94,24 +95,26 @@ def ablate(
 
     `cropping` holds keywords of `ctprep.crop`, and `training` those of `fit` for each model.
     """
-    experiments = list(dict.fromkeys(e for name in tables for e in TABLES[name][1].values()))
-    stores = {e.store: Path(out, "stores", f"{e.store}.zarr") for e in experiments}
+    configurations = list(dict.fromkeys(e for name in tables for e in TABLES[name][1].values()))
+    stores = {e.store: Path(out, "stores", f"{e.store}.zarr") for e in configurations}
     failed: dict[str, str] = {}
     for name, path in stores.items():
         summary = ctprep.crop(source, path, **STORES[name], **(cropping or {}), progress=progress)
         failed |= dict(summary.failures)
         if progress:
             say(summary)
-    results: dict[Experiment, list[dict[str, Any]]] = {e: [] for e in experiments}
+    results: dict[Configuration, list[dict[str, Any]]] = {e: [] for e in configurations}
     for seed in range(seeds):
-        for number, experiment in enumerate(experiments, 1 + seed * len(experiments)):
+        for number, configuration in enumerate(configurations, 1 + seed * len(configurations)):
             if progress:
-                say(f"Run {number} of {seeds * len(experiments)}.")
-            options = (training or {}).get(experiment.model, {}) | dict(experiment.changes)
-            folder = Path(out, "runs", f"{experiment.name}-seed{seed}")
-            store = stores[experiment.store]
-            run = fit(experiment.model, store, folder, seed=seed, progress=progress, **options)
-            results[experiment].append(run.metrics)
+                say(f"Run {number} of {seeds * len(configurations)}.")
+            options = (training or {}).get(configuration.model, {}) | dict(configuration.changes)
+            folder = Path(out, "runs", f"{configuration.name}-seed{seed}")
+            store = stores[configuration.store]
+            run = train.fit(
+                configuration.model, store, folder, seed=seed, progress=progress, **options
+            )
+            results[configuration].append(run.metrics)
 
     opened = ctprep.open(next(iter(stores.values())))
     is_phantom = any(
@@ -121,10 +124,10 @@ def ablate(
     return [_table(name, results, data, seeds) for name in tables], list(failed)
 
 
-def _table(name: str, results: dict[Experiment, list[dict]], data: str, seeds: int) -> Table:
-    title, experiments = TABLES[name]
+def _table(name: str, results: dict[Configuration, list[dict]], data: str, seeds: int) -> Table:
+    title, configurations = TABLES[name]
     published = json.loads((files("ctprep.manifests") / "published-scores.json").read_bytes())[name]
-    scores = [s for s in SCORES if any(s in results[e][0] for e in experiments.values())]
+    scores = [s for s in SCORES if any(s in results[e][0] for e in configurations.values())]
 
     def ours(runs: list[dict[str, Any]], score: str) -> str:
         if score not in runs[0]:
@@ -142,10 +145,10 @@ def _table(name: str, results: dict[Experiment, list[dict]], data: str, seeds: i
         [
             [
                 row,
-                *(ours(results[experiment], s) for s in scores),
+                *(ours(results[configuration], s) for s in scores),
                 *(theirs(row, s) for s in scores),
             ]
-            for row, experiment in experiments.items()
+            for row, configuration in configurations.items()
         ],
         spans=["", *[f"{data}:"] * len(scores), *["Published:"] * len(scores)],
         note=(
@@ -181,7 +184,7 @@ def _per_model_options(function: Any) -> Any:
     return function
 
 
-@click.command("ablate", cls=common.Command)
+@click.command("ablate", cls=command.Command)
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", default="ablation", help="Holds the stores and runs.")
 @click.option(
@@ -214,7 +217,6 @@ def main(
 
     The same command resumes where it was stopped.
     """
-    keep_freed_memory()
     training = {model: {"positive": positive, "device": device} for model in MODELS}
     for name, kind in PER_MODEL.items():
         for text in sorted(options.pop(name), key=lambda text: "=" in text):
@@ -231,7 +233,7 @@ def main(
     )
     for kind_of_file, suffix in (("markdown", "md"), ("latex", "tex")):
         text = "\n\n".join(table.render(kind_of_file) for table in built)
-        write_file(Path(out, f"tables.{suffix}"), f"{text}\n".encode())
+        write_text(Path(out, f"tables.{suffix}"), f"{text}\n")
     click.echo("\n\n".join(table.render(style) for table in built))
     if failed:
         common.tell(f"{counted(len(failed), 'scan')} could not be read and played no part.")

@@ -1,14 +1,46 @@
-"""The command line of the three models, and options that the other commands share."""
+"""What the commands share, and the command line of the three models. It needs no torch."""
 
 from typing import Any
 
 import click
 
+from ctprep import CtprepError
 from ctprep.sampling import SAMPLERS
 from ctprep.support import command as common
-from train.checkpoints import BEST_AUC, BEST_F1, LAST
-from train.metrics import THRESHOLD
-from train.settings import HEADS, OPTIMIZERS, Settings
+from ctprep.support.extras import require
+from ctprep.support.memory import keep_freed
+from train.models.settings import HEADS, OPTIMIZERS, RECIPES
+from train.runs.files import CHECKPOINTS
+from train.scoring.metrics import THRESHOLD
+
+# By default glibc unmaps each freed tensor, and faulting the pages back in slows a CPU step.
+FREED_BYTES_KEPT = 2**31 - 1
+COMMANDS = {
+    "e2d": "Train E2D, a classifier of single slices.",
+    "ctnet": "Train CTNet on stacks of slices.",
+    "baseline": "Train the CNN-RNN baseline on whole scans.",
+    "evaluate": "Score runs on held-out or external scans.",
+    "predict": "Give each scan a probability.",
+    "explain": "Draw Grad-CAM++ for a scan.",
+    "ablate": "Rebuild the papers' result tables.",
+}
+
+
+def exit_unless_installed() -> None:
+    """A command module calls this before its imports that need torch."""
+    try:
+        require("train", "torch", "timm", "accelerate", "safetensors")
+    except CtprepError as error:
+        common.tell(f"Error: {error}")
+        raise SystemExit(error.exit_status) from None
+
+
+class Command(common.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        exit_unless_installed()
+        keep_freed(FREED_BYTES_KEPT)
+        return super().invoke(ctx)
+
 
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto"
@@ -26,29 +58,28 @@ threshold_option = click.option(
 checkpoint_option = click.option(
     "--checkpoint",
     "checkpoints",
-    type=click.Choice([BEST_AUC, BEST_F1, LAST]),
+    type=click.Choice(CHECKPOINTS),
     multiple=True,
     show_default="best-auc; with folds, best-f1 too",
     help="Repeat it to average several.",
 )
 
 
-def training_command(recipe: Settings, summary: str) -> click.Command:
+def training_command(model: str) -> click.Command:
+    recipe = RECIPES[model]
+
     def option(name: str, text: str, **more: Any) -> Any:
         default = getattr(recipe, name.replace("-", "_"))
         return click.option(f"--{name}", default=default, help=text, **more)
 
-    unit = "Slices" if recipe.model == "e2d" else "Scans"
+    unit = "Slices" if model == "e2d" else "Scans"
+    head = option("head", "Both branches, or FC.", type=click.Choice(HEADS))
     options = [
         common.store_option,
-        click.option("--out", metavar="RUN", show_default=f"runs/{recipe.model}", help="Folder."),
+        click.option("--out", metavar="RUN", show_default=f"runs/{model}", help="Folder."),
         option("backbone", "Any timm model.", metavar="NAME"),
         option("weights", "Start from: hub, none (random) or a file.", metavar="FROM"),
-        *(
-            [option("head", "Both branches, or FC.", type=click.Choice(HEADS))]
-            if recipe.head
-            else []
-        ),
+        *([head] if recipe.head else []),
         option("size", "Side of the model's input."),
         option(
             "slices",
@@ -81,12 +112,11 @@ def training_command(recipe: Settings, summary: str) -> click.Command:
     ]
 
     def train(**chosen: Any) -> None:
-        from train.experiment import fit
-        from train.hardware import is_first_process, keep_freed_memory
-        from train.scores import describe
+        from train.engine.fit import fit
+        from train.engine.hardware import is_first_process
+        from train.scoring.scores import describe
 
-        keep_freed_memory()
-        run = fit(recipe.model, progress=True, **chosen)
+        run = fit(model, progress=True, **chosen)
         if is_first_process():
             click.echo(describe(run.metrics))
             common.tell(f"The run is in {run.folder}.")
@@ -94,4 +124,4 @@ def training_command(recipe: Settings, summary: str) -> click.Command:
     for add in reversed(options):
         train = add(train)
     details = "The same command resumes a run that was stopped."
-    return click.command(recipe.model, cls=common.Command, help=f"{summary}\n\n{details}")(train)
+    return click.command(model, cls=Command, help=f"{COMMANDS[model]}\n\n{details}")(train)

@@ -1,67 +1,8 @@
-"""CTNet: a scan's slices are the channels of one image, read by an FC and a transformer branch."""
+"""Train CTNet on stacks of slices."""
 
-import math
-
-import torch
-from torch import Tensor, nn
-
-from ctprep import CtprepError
-from train.classifier import Classifier
 from train.command import training_command
-from train.settings import RANDOM, Settings
 
-RECIPE = Settings(
-    model="ctnet",
-    backbone="seresnet18",
-    weights=RANDOM,
-    size=224,
-    slices=32,
-    sampler="uniform",
-    epochs=120,
-    batch=32,
-    optimizer="sgd",
-    lr=0.01,
-    weight_decay=0.0,
-    lr_steps=(50 / 120, 100 / 120),
-    head="fused",
-)
-ATTENTION_HEADS = 8
-
-
-class TransformerBranch(nn.Module):
-    def __init__(self, width: int, tokens: int, classes: int) -> None:
-        super().__init__()
-        self.positions = nn.Parameter(0.02 * torch.randn(tokens, width))
-        heads = math.gcd(width, ATTENTION_HEADS)
-        self.block = nn.TransformerEncoderLayer(
-            width, heads, 4 * width, activation="gelu", batch_first=True, norm_first=True
-        )
-        self.output = nn.Linear(width, classes)
-
-    def forward(self, tokens: Tensor) -> Tensor:  # (scans, positions, width)
-        return self.output(self.block(tokens + self.positions).mean(dim=1))
-
-
-class Model(Classifier):
-    def __init__(self, settings: Settings, classes: int) -> None:
-        if settings.slices is None:
-            raise CtprepError("CTNet needs a fixed number of slices")
-        super().__init__(settings, channels=settings.slices)
-        self.fc = nn.Linear(self.width, classes)
-        self.transformer = None
-        if settings.head == "fused":
-            _, tokens, width = self._tokens(torch.empty(1, *self.map_shape)).shape
-            self.transformer = TransformerBranch(width, tokens, classes)
-
-    def _tokens(self, maps: Tensor) -> Tensor:
-        return maps if maps.ndim == 3 else self.channels_first(maps).flatten(2).transpose(1, 2)
-
-    def classify(self, maps: Tensor, lengths: list[int] | None = None) -> Tensor:
-        logits = self.fc(self.pooled(maps))  # (scans, classes)
-        return logits if self.transformer is None else logits + self.transformer(self._tokens(maps))
-
-
-main = training_command(RECIPE, "Train CTNet on stacks of slices.")
+main = training_command("ctnet")
 
 if __name__ == "__main__":
     main()

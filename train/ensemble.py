@@ -1,54 +1,32 @@
-"""Trained runs, loaded to answer together."""
+"""Trained runs, loaded to predict together."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import product, repeat
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ctprep import CtprepError, DamagedScanError, Params, Scan, Store
-from ctprep.params import differences
 from ctprep.support.prefetch import read_ahead
+from ctprep.support.text import differences
 from ctprep.support.vocabulary import split_named
-from train.checkpoints import BEST_AUC, BEST_F1
-from train.classifier import Classifier
-from train.data import Cropped, draw_slices, read_into
-from train.hardware import exact_float32, pick_device
-from train.inference import probabilities, with_batch_norm_folded
-from train.run import Run
+from train.data.datasets import CroppedScan, ModelInput
+from train.engine.hardware import exact_float32, pick_device
+from train.engine.inference import probabilities, with_batch_norm_folded
+from train.models.classifier import Classifier
+from train.runs.files import BEST_AUC, BEST_F1
+from train.runs.record import Run
 
 Runs = str | os.PathLike[str] | Run | Sequence[str | os.PathLike[str] | Run]
 
 
-class View(NamedTuple):
-    """What a model sees of a scan. Models with the same view share one read."""
-
-    sampler: str
-    slices: int | None
-    seed: int
-    size: int
-
-    @classmethod
-    def of(cls, run: Run) -> "View":
-        return cls(*(getattr(run.settings, name) for name in cls._fields))
-
-    def indices(self, scan: Cropped) -> np.ndarray:
-        return draw_slices(scan, self.sampler, self.slices, self.seed)
-
-    def read(self, scan: Cropped) -> torch.Tensor:
-        indices = self.indices(scan)
-        pixels = np.empty((len(indices), self.size, self.size), np.uint8)
-        return torch.from_numpy(read_into(pixels, scan, indices))
-
-
 class Member(NamedTuple):
     model: Classifier
-    view: View
-    params: Params
+    input: ModelInput
     weight: float
 
 
@@ -66,7 +44,7 @@ def open_runs(runs: Runs) -> list[Run]:
 def require_same_cropping(run: Run, store: Store) -> None:
     if difference := differences(store.params, run.params):
         raise CtprepError(
-            f"{store.path} was cropped otherwise than the scans that trained {run.folder}: "
+            f"{store.path} was cropped differently from the scans that trained {run.folder}: "
             f"{difference}. Crop with the run's parameters, or give the raw scans as --source"
         )
 
@@ -83,7 +61,8 @@ class Ensemble:
     ) -> None:
         self.runs, self.device = open_runs(runs), pick_device(device)
         self.classes = self.runs[0].classes
-        self.members = []
+        # Runs whose scans were cropped alike share one pass over the scans.
+        self.members: dict[Params, list[Member]] = defaultdict(list)
         for run in self.runs:
             if run.classes != self.classes:
                 raise CtprepError(
@@ -91,20 +70,19 @@ class Ensemble:
                     f"has {self.classes.names}, so they cannot be averaged"
                 )
             names = checkpoints or ([BEST_AUC, BEST_F1] if run.settings.folds else [BEST_AUC])
-            weight = 1 / (len(self.runs) * len(run.members()) * len(names))
+            weight = 1 / (len(self.runs) * len(run.folds()) * len(names))
             with exact_float32():
-                models = [
-                    with_batch_norm_folded(fold.load_model(name, self.device))
-                    for fold in run.members()
-                    for name in names
-                ]
-            self.members += [Member(model, View.of(run), run.params, weight) for model in models]
+                for fold, name in product(run.folds(), names):
+                    model = with_batch_norm_folded(fold.load_model(name, self.device))
+                    member = Member(model, ModelInput.of(run.settings), weight)
+                    self.members[run.params].append(member)
 
     @cached_property
     def per_slice(self) -> bool:
         """Whether all members score the same slices, so that those can be averaged too."""
-        one_view = len({(member.view[:3], member.params) for member in self.members}) == 1
-        return one_view and all(member.model.per_slice for member in self.members)
+        members, *others = self.members.values()
+        same_slices = not others and len({member.input[:3] for member in members}) == 1
+        return same_slices and all(member.model.per_slice for member in members)
 
     def scans_in(self, store: Store, split: str | None) -> list[Scan]:
         """The scans of a split, or all of them, from a store that was cropped as the runs' were."""
@@ -120,40 +98,33 @@ class Ensemble:
             )
         return scans
 
-    def answer(
-        self, scans: Iterable[Cropped], params: Params
+    def probabilities(
+        self, scans: Iterable[CroppedScan], params: Params
     ) -> Iterator[tuple[str, np.ndarray | CtprepError]]:
         """Each scan's id and the weighted sum over the members that were trained with `params`.
 
         That is (slices, classes) if `per_slice`, else one row. Another thread advances `scans`
         and reads them meanwhile.
         """
-        members = defaultdict(list)
-        for member in self.members:
-            if member.params == params:
-                members[member.view].append(member)
-        remaining = iter(scans)
+        members, remaining = self.members[params], iter(scans)
 
-        def prepare(_: object) -> tuple[str, dict[View, torch.Tensor] | CtprepError] | None:
+        def prepare(_: object) -> tuple[str, dict[ModelInput, torch.Tensor] | CtprepError] | None:
             if (scan := next(remaining, None)) is None:
                 return None
             try:
-                return scan.id, {view: view.read(scan) for view in members}
+                return scan.id, {each: each.read(scan) for each in {m.input for m in members}}
             except DamagedScanError as error:
                 return scan.id, error
 
-        for prepared in read_ahead(prepare, repeat(None), threads=1):
-            if prepared is None:
-                return
-            scan_id, views = prepared
-            if isinstance(views, CtprepError):
-                yield scan_id, views
-                continue
-            total = np.zeros((1, len(self.classes.names)))
-            for view, pixels in views.items():
-                for model, _, _, weight in members[view]:
-                    with exact_float32():
-                        rows = probabilities(model, pixels.to(self.device), [len(pixels)])
-                    values = rows.cpu().numpy().astype(float)
-                    total = total + weight * (values if self.per_slice else values.mean(axis=0))
-            yield scan_id, total
+        for scan_id, inputs in iter(read_ahead(prepare, repeat(None), threads=1).__next__, None):
+            yield scan_id, inputs if isinstance(inputs, CtprepError) else self._sum(members, inputs)
+
+    def _sum(self, members: list[Member], inputs: dict[ModelInput, torch.Tensor]) -> np.ndarray:
+        on_device = {key: pixels.to(self.device) for key, pixels in inputs.items()}
+        total = np.zeros((1, len(self.classes.names)))
+        for model, key, weight in members:
+            with exact_float32():
+                rows = probabilities(model, on_device[key], [len(on_device[key])])
+            values = rows.cpu().numpy().astype(float)
+            total = total + weight * (values if self.per_slice else values.mean(axis=0))
+        return total

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,12 +12,15 @@ from ctprep.support import command as common
 from ctprep.support.progress import progress_bar
 from ctprep.support.text import counted, some_of
 from train import command
+
+if __name__ == "__main__":
+    command.exit_unless_installed()
+
 from train.ensemble import Ensemble, Runs
-from train.hardware import keep_freed_memory
-from train.metrics import THRESHOLD
-from train.outputs import output_folder, write_scores
-from train.run import Run
-from train.scores import Answers, describe
+from train.runs.outputs import output_folder, write_scores
+from train.runs.record import Run
+from train.scoring.metrics import THRESHOLD
+from train.scoring.scores import LabelledPredictions, describe
 
 
 def evaluate(
@@ -65,15 +67,15 @@ def evaluate(
     folder = output_folder(out)
     rows = []
     with progress_bar("evaluate", len(scans), "scans", show=progress) as bar:
-        for _, answer in ensemble.answer(scans, opened.params):
-            if isinstance(answer, CtprepError):
-                raise answer
-            rows.append(answer)
+        for _, result in ensemble.probabilities(scans, opened.params):
+            if isinstance(result, CtprepError):
+                raise result
+            rows.append(result)
             bar.update()
-    answers = Answers.from_rows(scans, ensemble.classes, rows, ensemble.per_slice)
+    predictions = LabelledPredictions(scans, ensemble.classes, rows, ensemble.per_slice, threshold)
     return write_scores(
         folder,
-        replace(answers, threshold=threshold),
+        predictions,
         patients,
         data=f"Split {split}",
         chose_checkpoint=any(patients[scan.id] in validated_on for scan in scans),
@@ -89,7 +91,7 @@ def _patients_seen(
     marks = set()
     for run in runs:
         same_store = run.store == store.path
-        for row in (row for row in run.seen if row["role"] == role):
+        for row in (row for row in run.split_rows if row["role"] == role):
             marks |= {("pixels", row["content"]), ("header", row["header_patient"])}
             if by_name or same_store:
                 marks.add(("name", row["patient"]))
@@ -104,7 +106,7 @@ def _patients_seen(
     return {patients[scan.id] for scan in store if is_seen(scan)}
 
 
-@click.command("evaluate", cls=common.Command)
+@click.command("evaluate", cls=command.Command)
 @command.runs_argument
 @common.store_option
 @click.option("--split", metavar="NAME", default="test", help="A split of the store, or `all`.")
@@ -118,7 +120,6 @@ def _patients_seen(
 @command.device_option
 def main(out: str, **options: Any) -> None:
     """Score the mean of the RUNs on labelled scans that did not train them."""
-    keep_freed_memory()
     summary = evaluate(out=out, progress=True, **options)
     click.echo(describe(summary))
     for reason, count in summary["left_out"].items():

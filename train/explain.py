@@ -17,13 +17,18 @@ import ctprep
 from ctprep import CtprepError, RawScan, Scan
 from ctprep.support import command as common
 from train import command
-from train.checkpoints import BEST_AUC
-from train.ensemble import Runs, View, open_runs, require_same_cropping
-from train.gradcam import grad_cam_pp
-from train.hardware import pick_device
-from train.inference import probabilities
-from train.plots import save_figure
-from train.run import Run
+
+if __name__ == "__main__":
+    command.exit_unless_installed()
+
+from train.data.datasets import ModelInput
+from train.engine.hardware import pick_device
+from train.engine.inference import probabilities
+from train.ensemble import Runs, open_runs, require_same_cropping
+from train.models.gradcam import grad_cam_pp
+from train.runs.files import BEST_AUC
+from train.runs.record import Run
+from train.scoring.plots import save_figure
 
 MOST_SLICES_DRAWN = 16
 SLICES_A_ROW = 8
@@ -77,9 +82,9 @@ def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Ex
     if scan_id not in opened:
         example = next((f", such as {scan.id}" for scan in opened), "")
         raise CtprepError(f"{opened.path} has no scan {scan_id!r}; ids are paths{example}")
-    scan, view = opened[scan_id], View.of(run)
+    scan, view = opened[scan_id], ModelInput.of(run.settings)
     pixels = view.read(scan).to(pick_device(device))
-    models = [fold.load_model(BEST_AUC, pixels.device) for fold in run.members()]
+    models = [fold.load_model(BEST_AUC, pixels.device) for fold in run.folds()]
     rows = np.mean([probabilities(m, pixels, [len(pixels)]).cpu().numpy() for m in models], axis=0)
     target = run.classes.positive_index
     if target is None:
@@ -161,7 +166,7 @@ def draw(explanations: list[Explanation], scan_id: str, path: Path) -> None:
     save_figure(figure, path)
 
 
-@click.command("explain", cls=common.Command)
+@click.command("explain", cls=command.Command)
 @command.runs_argument
 @click.option("--scan", metavar="ID", required=True)
 @click.option("--store", metavar="STORE", show_default="each run's own")

@@ -16,13 +16,17 @@ from ctprep.support import command as common
 from ctprep.support.progress import progress_bar
 from ctprep.support.text import counted
 from train import command
-from train.classes import Classes
+
+if __name__ == "__main__":
+    command.exit_unless_installed()
+
+from ctprep.support.atomic import write_text
+from ctprep.support.tables import to_csv
+from train.data.classes import Classes
 from train.ensemble import Ensemble, Runs
-from train.files import write_csv
-from train.hardware import keep_freed_memory
-from train.metrics import THRESHOLD
-from train.outputs import output_folder, prediction_rows, write_predictions
-from train.run import PREDICTIONS
+from train.runs.files import PREDICTIONS
+from train.runs.outputs import output_folder, prediction_rows, write_predictions
+from train.scoring.metrics import THRESHOLD
 
 CHALLENGE_FILES = ("non-covid.csv", "covid.csv")  # in the order of the classes
 FAILURES = "failures.csv"
@@ -57,14 +61,14 @@ def predict(
     totals: dict[str, np.ndarray] = {}
     failures: dict[str, str] = {}
     skipped = {}
-    for params in dict.fromkeys(run.params for run in ensemble.runs):
+    for params in ensemble.members:
         scans: Any
         if source is not None:
             scans = ctprep.RawScans(source, params, **reading)
         else:
             scans = ensemble.scans_in(ctprep.open(store or ""), split)
         with progress_bar("predict", len(scans), "scans", show=progress) as bar:
-            for scan_id, rows in ensemble.answer(scans, params):
+            for scan_id, rows in ensemble.probabilities(scans, params):
                 if isinstance(rows, CtprepError):
                     failures[scan_id] = str(rows)
                 else:
@@ -88,10 +92,10 @@ def write_challenge(folder: Path, rows: list[dict[str, Any]], classes: Classes) 
         )
     for file, label in zip(CHALLENGE_FILES, classes.names, strict=True):
         chosen = [[name] for name, row in zip(names, rows, strict=True) if row["label"] == label]
-        write_csv(folder / file, chosen)
+        write_text(folder / file, to_csv(chosen))
 
 
-@click.command("predict", cls=common.Command)
+@click.command("predict", cls=command.Command)
 @command.runs_argument
 @click.option("--store", metavar="STORE", show_default="data.zarr", help="Cropped scans.")
 @click.option(
@@ -116,7 +120,6 @@ def main(
     **options: Any,
 ) -> None:
     """Give each scan a probability: the mean over the RUNs."""
-    keep_freed_memory()
     ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
     if challenge and len(ensemble.classes.names) != 2:
         raise CtprepError("--challenge needs a model of two classes")
@@ -127,7 +130,7 @@ def main(
         (folder / stale).unlink(missing_ok=True)
     write_predictions(folder, result.rows)
     if result.failures:
-        write_csv(folder / FAILURES, [Failure._fields, *result.failures])
+        write_text(folder / FAILURES, to_csv([Failure._fields, *result.failures]))
     for line in [
         *(f"Failed: {s}: {cause}" for s, cause in result.failures),
         *result.skipped.values(),

@@ -11,12 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from ctprep.errors import StorageError, StoreError
-from ctprep.params import Params, differences
+from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import Catalog, read_catalog, stored_keys
 from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry, Root
 from ctprep.support.atomic import PARTIAL
+from ctprep.support.text import differences
 
 
 def remove_scan(files: Files, key: str) -> None:

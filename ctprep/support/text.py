@@ -1,6 +1,8 @@
 """Small helpers for names and messages."""
 
 import re
+from dataclasses import asdict
+from typing import Any
 
 DIGITS = re.compile(r"(\d+)")
 
@@ -24,3 +26,12 @@ def some_of(names: list[str], most: int = 3) -> str:
 def one_line(text: str) -> str:
     """Without line breaks or terminal control codes."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
+
+
+def differences(first: Any, second: Any) -> str:
+    """Between two dataclasses, such as `k is 5, not 3` where 5 is the first's. Empty when equal."""
+    return "; ".join(
+        f"{name} is {value}, not {getattr(second, name)}"
+        for name, value in asdict(first).items()
+        if value != getattr(second, name)
+    )

@@ -9,9 +9,9 @@ import pytest
 from helpers import crop, run, write_stack
 
 import ctprep
-from train.checkpoints import checkpoint_path, load_checkpoint
 from train.evaluate import evaluate
 from train.predict import predict
+from train.runs.checkpoints import checkpoint_path, load_checkpoint
 
 
 @pytest.fixture(

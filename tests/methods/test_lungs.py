@@ -6,8 +6,7 @@ import pytest
 import zarr
 from dicom_files import COLUMN_MM, GAP_MM, ROW_MM, save, series
 from helpers import cropped, only_scan, write_stack
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from ome_zarr_models.v05.image import Image
 
 import ctprep

@@ -5,8 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import assert_matches_reference, cropped, run
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from PIL import Image
 from scipy import ndimage
 

@@ -10,8 +10,8 @@ from helpers import crop, cropped, only_scan, read_csv, run, write_stack
 
 import ctprep
 from ctprep.phantom import Phantom, write_dataset
-from train.settings import recipe
-from train.split import make_split
+from train.data.split import make_split
+from train.models.settings import recipe
 
 
 def patient(seed, slices=24, size=256):

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import crop, run, write_stack
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 
 from ctprep.support.tables import Table, from_csv_cell, to_csv

@@ -13,8 +13,9 @@ from helpers import TINY, flags, read_csv, start, wait_until
 
 import ctprep
 from train import ScanDataset, SliceDataset
-from train.loader import Loader
-from train.settings import recipe
+from train.data.loader import Loader
+from train.models.build import build_model
+from train.models.settings import recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
@@ -43,10 +44,10 @@ def test_a_step_never_waits_for_the_device(phantom_store, name):
 
 
 def step_without_syncing(store, name):
-    from train.step import Step, make_accelerator
+    from train.engine.step import Step, make_accelerator
 
     settings = replace(recipe(name), **TINY)
-    model = settings.build(2)
+    model = build_model(settings, 2)
     scans = [scan for scan in ctprep.open(store) if scan.label]
     dataset = (SliceDataset if model.per_slice else ScanDataset)(scans, slices=2, size=32)
     accelerator = make_accelerator("cuda")

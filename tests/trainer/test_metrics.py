@@ -2,26 +2,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn import metrics as sk
 
-from train.classes import Classes
-from train.scores import Answers, describe, summarise
+from train.data.classes import Classes
+from train.scoring.scores import LabelledPredictions, describe, summarise
 
 
-def answers(truth, rows, centres=None):
+def predictions(truth, rows, centres=None):
     names = tuple("abcd"[: rows[0].shape[1]])
     scans = [
         SimpleNamespace(
             label=names[true],
-            split=None,
-            patient=None,
-            columns={"centre": centres[i]} if centres else {},
+            value={"centre": centres[i] if centres else None}.get,
         )
         for i, true in enumerate(truth)
     ]
-    return Answers.from_rows(scans, Classes(names, "b" if len(names) == 2 else None), rows, True)
+    return LabelledPredictions(scans, Classes(names, "b" if len(names) == 2 else None), rows, True)
 
 
 def by_scikit_learn(truth, rows, weights):
@@ -41,7 +38,7 @@ def test_scores_equal_scikit_learns(seed, classes):
     counts = [rng.integers(1, 4, (rng.integers(1, 5), classes)) for _ in truth]  # many ties
     rows = [part / part.sum(axis=1, keepdims=True) for part in counts]
     weights, lengths = rng.integers(1, 4, 20), [len(part) for part in rows]
-    given_ = answers(truth, rows)
+    given_ = predictions(truth, rows)
     found = {name: v[0] for name, v in given_.weighted_scores(weights[None]).items()}
 
     f1, auc, recalls = by_scikit_learn(truth, given_.probabilities, weights)
@@ -63,8 +60,8 @@ def test_intervals_resample_patients_and_not_scans():
     rng = np.random.default_rng(0)
     truth = np.arange(40) % 2
     rows = binary(np.clip(0.4 + 0.2 * truth + rng.normal(0, 0.2, 40), 0, 1))
-    once = summarise(answers(truth, rows), list(range(40)))
-    tenfold = answers(np.tile(truth, 10), rows * 10)
+    once = summarise(predictions(truth, rows), list(range(40)))
+    tenfold = predictions(np.tile(truth, 10), rows * 10)
     low, high = once["intervals"]["scan_auc"]
     assert low < once["scan_auc"] < high
     assert summarise(tenfold, list(range(40)) * 10)["intervals"]["scan_auc"] == pytest.approx(
@@ -74,7 +71,7 @@ def test_intervals_resample_patients_and_not_scans():
 
 
 def test_a_centre_that_lacks_a_class_is_scored_on_the_other():
-    given_ = answers([0, 1, 0, 0, 0], binary([0.1, 0.9, 0.2, 0.3, 0.8]), centres="xxyyy")
+    given_ = predictions([0, 1, 0, 0, 0], binary([0.1, 0.9, 0.2, 0.3, 0.8]), centres="xxyyy")
     summary = summarise(given_, list(range(5)))
     assert [centre["scan_f1"] for centre in summary["centres"].values()] == [1, 0.8]
     assert summary["centres"]["y"]["scan_auc"] is None and summary["centre_mean_f1"] == 0.9

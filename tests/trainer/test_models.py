@@ -7,14 +7,15 @@ from helpers import TINY
 from safetensors.torch import save_file
 
 from ctprep import CtprepError
-from train import baseline
-from train.inference import probabilities, with_batch_norm_folded
-from train.settings import recipe
+from train.engine.inference import probabilities, with_batch_norm_folded
+from train.models import baseline
+from train.models.build import build_model
+from train.models.settings import recipe
 
 
 def build(name, classes=2, **changes):
     torch.manual_seed(0)
-    return replace(recipe(name), **TINY | changes).build(classes).eval()
+    return build_model(replace(recipe(name), **TINY | changes), classes).eval()
 
 
 def slices(count, size=32):
@@ -26,7 +27,7 @@ def test_the_recipes_are_the_papers():
     assert [tuple(layer.weight.shape) for layer in e2d.head] == [(224, 1536), (1, 224)]
     ctnet = recipe("ctnet")
     assert [ctnet.lr_at(e) for e in (49, 50, 99, 100)] == pytest.approx([1e-2, 1e-3, 1e-3, 1e-4])
-    assert ctnet.build(2).backbone.conv1.in_channels == 32
+    assert build_model(ctnet, 2).backbone.conv1.in_channels == 32
     assert build("ctnet", head="fc").transformer is None
 
 

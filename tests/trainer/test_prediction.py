@@ -17,8 +17,9 @@ from ctprep import CtprepError
 from ctprep.phantom import write_dataset
 from ctprep.sources.images import Stack
 from train import ablate, evaluate, explain, fit, predict
-from train.ensemble import Ensemble, View
-from train.gradcam import grad_cam_pp
+from train.data.datasets import ModelInput
+from train.ensemble import Ensemble
+from train.models.gradcam import grad_cam_pp
 
 SCAN = "val/covid/ct_scan_0"
 
@@ -167,7 +168,7 @@ def test_evaluation_refuses_patients_seen_in_training_under_any_name(runs, phant
 
 def test_grad_cam_equals_the_reference_library(runs, phantom_store):
     model = runs["e2d"].load_model("last", torch.device("cpu"))
-    pixels = View.of(runs["e2d"]).read(ctprep.open(phantom_store)[SCAN])
+    pixels = ModelInput.of(runs["e2d"].settings).read(ctprep.open(phantom_store)[SCAN])
     reference = GradCAMPlusPlus(model, [model.backbone.layer4])
     expected = reference(model.arrange(pixels).float(), [lambda logits: 1e3 * logits[1]] * 3)
     model.head[1].weight.data *= 1e3  # as the library's epsilon swamps small gradients

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pytest
 from helpers import TINY, crop, cropped, read_csv, write_stack
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from ctprep import CtprepError
 from ctprep.phantom import Phantom
 from train import fit
-from train.settings import recipe
-from train.split import make_split
+from train.data.split import make_split
+from train.models.settings import recipe
 
 
 def store_of(*rows):
@@ -42,7 +41,7 @@ def test_a_patient_in_validation_or_test_does_not_train():
             *("1,val,c", "0,val,f", "0,val,g", "0,test,d", ",test,g"),
         )
     )
-    assert (ids(found.parts[0].train), ids(found.parts[0].validation)) == (
+    assert (ids(found.folds[0].train), ids(found.folds[0].validation)) == (
         ["s0", "s1"],
         ["s5", "s6"],
     )
@@ -53,7 +52,7 @@ def test_a_patient_in_validation_or_test_does_not_train():
 @given(st.permutations(range(24)), st.integers(0, 99), st.sampled_from([None, 2, 5]))
 def test_held_out_patients_are_grouped_and_stratified(order, seed, folds):
     store = store_of(*(f"{n % 2},,p{n % 16}" for n in order))
-    parts = split(store, seed=seed, folds=folds).parts
+    parts = split(store, seed=seed, folds=folds).folds
     for part in parts:
         assert not {s.patient for s in part.train} & {s.patient for s in part.validation}
         assert len(part.train) + len(part.validation) == 24

@@ -15,8 +15,8 @@ import ctprep
 from ctprep import CtprepError
 from train import e2d, fit
 from train.__main__ import main as ctprep_train
+from train.engine.loop import best_epoch
 from train.evaluate import evaluate
-from train.loop import best_epoch
 from train.predict import predict
 
 CPU = TINY | {"device": "cpu"}
@@ -137,7 +137,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(phantom_store):
 
 @pytest.mark.parametrize("name", ["ctnet", "baseline"])
 def test_folds_resume_where_they_stopped(phantom_store, monkeypatch, name):
-    from train import loop
+    from train.engine import loop
 
     options, save = CPU | {"epochs": 3, "folds": 2}, loop.save_epoch
 
@@ -207,3 +207,17 @@ def test_ctprep_train_works_beside_a_users_train_py():
     assert "ablate" in subprocess.run([script, "--help"], capture_output=True, text=True).stdout
     for name in ctprep_train.list_commands(None):
         assert "--device" in invoke(ctprep_train, name, "--help").stdout
+
+
+@pytest.mark.parametrize("name", ctprep_train.list_commands(None))
+def test_a_command_without_torch_gives_the_install_hint(name):
+    code = (
+        "import runpy, sys; sys.modules['torch'] = None; "
+        f"runpy.run_module('train.{name}', run_name='__main__')"
+    )
+    arguments = ["scans"] if name == "ablate" else []
+    result = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True
+    )
+    assert result.returncode == 2 and "pip install '.[train]'" in result.stderr
+    assert "Traceback" not in result.stderr

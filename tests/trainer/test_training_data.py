@@ -9,9 +9,9 @@ from torch.utils.data import DataLoader
 
 import ctprep
 from train import ScanDataset, SliceDataset
-from train.augment import HOLES, augment, draw_augmentations
-from train.loader import Loader
-from train.loop import epoch_batches
+from train.data.augment import HOLES, augment, draw_augmentations
+from train.data.loader import Loader
+from train.engine.loop import epoch_batches
 
 
 def test_items_are_the_stored_slices_with_their_class(phantom_store):

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ctprep import CtprepError
-from train.classifier import Classifier
+from train.models.classifier import Classifier
 
 SLICES_AT_ONCE = 16
 

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
-from train import metrics
-from train.files import write_file
-from train.scores import NAMES, Answers
+from ctprep.support.atomic import write_atomically
+from train.scoring import metrics
+from train.scoring.scores import SCORE_TITLES, LabelledPredictions
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -20,14 +20,14 @@ def save_figure(figure: Figure, path: Path) -> None:
         text.set_parse_math(False)  # labels are users' text
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=110)
-    write_file(path, data.getvalue())
+    write_atomically(path, [data.getvalue()])
 
 
 def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     panels = {
         "Loss": {"train_loss": "Training", "val_loss": "Validation"},
-        "Validation scores": {n: t for n, t in NAMES.items() if n.endswith(("_f1", "_auc"))},
+        "Validation scores": {n: t for n, t in SCORE_TITLES.items() if n.endswith(("_f1", "_auc"))},
     }
     for axes, (title, curves) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         for name, label in curves.items():
@@ -39,13 +39,15 @@ def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
     save_figure(figure, path)
 
 
-def plot_roc(answers: Answers, path: Path) -> None:
+def plot_roc(predictions: LabelledPredictions, path: Path) -> None:
     figure = Figure(figsize=(4.8, 4.6), layout="constrained")
     axes = figure.subplots()
-    names = answers.classes.names
+    names = predictions.classes.names
     for index in range(len(names) == 2, len(names)):
-        scores = answers.probabilities[:, index]
-        (false,), (true,) = metrics.roc(answers.truth == index, scores, np.ones((1, len(scores))))
+        scores = predictions.probabilities[:, index]
+        (false,), (true,) = metrics.roc(
+            predictions.truth == index, scores, np.ones((1, len(scores)))
+        )
         area = np.trapezoid(true, false)
         figure_text = "needs both sides" if np.isnan(area) else f"{area:.3f}"
         axes.plot(false, true, label=f"AUC of {names[index]}: {figure_text}")

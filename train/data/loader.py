@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ctprep.support.prefetch import read_ahead
-from train.augment import draw_augmentations
-from train.data import ScanDataset, SliceDataset, read_into
+from train.data.augment import draw_augmentations
+from train.data.datasets import ScanDataset, SliceDataset, read_into
 
 GPU_THREADS, REMOTE_THREADS = 6, 16
 # Scans that give the same slices every epoch are resized once, up to this much.

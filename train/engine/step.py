@@ -11,12 +11,12 @@ from accelerate.utils import AutocastKwargs
 from torch import Tensor
 from torch.nn import functional
 
-from train.augment import augment
-from train.checkpoints import Checkpoint
-from train.classifier import Classifier
-from train.hardware import pick_device
-from train.loader import Batch
-from train.settings import Settings
+from train.data.augment import augment
+from train.data.loader import Batch
+from train.engine.hardware import pick_device
+from train.models.classifier import Classifier
+from train.models.settings import Settings
+from train.runs.checkpoints import Checkpoint
 
 SGD_MOMENTUM = 0.9
 # Compiling E2D takes minutes, and can save only part of a step that graphs run in 23 ms.

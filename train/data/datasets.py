@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -15,12 +15,13 @@ from torch.utils.data import Dataset
 
 import ctprep
 from ctprep.sampling import SAMPLERS
-from ctprep.support.vocabulary import NEGATIVE
+from ctprep.support.vocabulary import class_order
+from train.models.settings import Settings
 
 UNLABELLED = -1
 
 
-class Cropped(Protocol):
+class CroppedScan(Protocol):
     """A scan in a store, or one just cropped in memory."""
 
     id: str
@@ -32,20 +33,7 @@ class Cropped(Protocol):
     def iter_slices(self, indices: np.ndarray) -> Iterator[np.ndarray]: ...
 
 
-def draw_slices(
-    scan: Cropped, sampler: str, slices: int | None, seed: int, epoch: int | None = None
-) -> np.ndarray:
-    """Without an epoch, the draw depends on the seed and the scan's content alone."""
-    areas = scan.kept_areas
-    if slices is None:
-        return np.arange(len(areas))
-    entropy = [seed, zlib.crc32(areas.astype("<i8").tobytes())]
-    if epoch is not None:
-        entropy += [epoch + 1, zlib.crc32(ascii(scan.id).encode())]
-    return SAMPLERS[sampler](areas, slices, np.random.default_rng(entropy))
-
-
-def read_into(out: np.ndarray, scan: Cropped, indices: np.ndarray) -> np.ndarray:
+def read_into(out: np.ndarray, scan: CroppedScan, indices: np.ndarray) -> None:
     """Fill `out`, uint8 (slices, size, size), with the slices at `indices`."""
     for row, image in zip(out, scan.iter_slices(indices), strict=True):
         if image.shape == row.shape:
@@ -54,7 +42,35 @@ def read_into(out: np.ndarray, scan: Cropped, indices: np.ndarray) -> np.ndarray
             # Bilinear skips pixels once it shrinks by more than half.
             method = cv2.INTER_AREA if len(image) > 2 * len(row) else cv2.INTER_LINEAR
             cv2.resize(image, row.shape, row, interpolation=method)
-    return out
+
+
+class ModelInput(NamedTuple):
+    """What a model sees of a scan. Models with the same input share one read."""
+
+    sampler: str
+    slices: int | None
+    seed: int
+    size: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "ModelInput":
+        return cls(*(getattr(settings, name) for name in cls._fields))
+
+    def indices(self, scan: CroppedScan, epoch: int | None = None) -> np.ndarray:
+        """Without an epoch, the draw depends on the seed and the scan's content alone."""
+        areas = scan.kept_areas
+        if self.slices is None:
+            return np.arange(len(areas))
+        entropy = [self.seed, zlib.crc32(areas.astype("<i8").tobytes())]
+        if epoch is not None:
+            entropy += [epoch + 1, zlib.crc32(ascii(scan.id).encode())]
+        return SAMPLERS[self.sampler](areas, self.slices, np.random.default_rng(entropy))
+
+    def read(self, scan: CroppedScan, indices: np.ndarray | None = None) -> torch.Tensor:
+        indices = self.indices(scan) if indices is None else indices
+        pixels = np.empty((len(indices), self.size, self.size), np.uint8)
+        read_into(pixels, scan, indices)
+        return torch.from_numpy(pixels)
 
 
 class ScanDataset(Dataset):
@@ -78,10 +94,11 @@ class ScanDataset(Dataset):
         self.scans = list(ctprep.open(scans) if isinstance(scans, str | os.PathLike) else scans)
         if sampler not in SAMPLERS:
             raise ctprep.CtprepError(f"sampler must be one of {', '.join(SAMPLERS)}: {sampler!r}")
-        self.slices, self.sampler, self.seed, self.training = slices, sampler, seed, training
+        self.slices, self.sampler, self.training = slices, sampler, training
         self.size = size or max((scan.size for scan in self.scans), default=0)
+        self._input = ModelInput(sampler, slices, seed, self.size)
         labels = {scan.label for scan in self.scans if scan.label is not None}
-        self.classes = list(classes or sorted(labels, key=lambda name: (name != NEGATIVE, name)))
+        self.classes = list(classes or class_order(labels))
         if unknown := labels - set(self.classes):
             raise ctprep.CtprepError(f"the label {min(unknown)!r} is not among {self.classes}")
         index = {name: i for i, name in enumerate(self.classes)}
@@ -97,7 +114,7 @@ class ScanDataset(Dataset):
         epoch = int(self._epoch.numpy()[0]) if self.training else None
         known = self._draws.get(position)
         if known is None or known[0] != epoch:
-            indices = draw_slices(self.scans[position], self.sampler, self.slices, self.seed, epoch)
+            indices = self._input.indices(self.scans[position], epoch)
             known = self._draws[position] = (epoch, indices)
         return known[1]
 
@@ -110,9 +127,7 @@ class ScanDataset(Dataset):
 
     def __getitem__(self, item: int) -> tuple[torch.Tensor, int]:
         position, indices = self.locate(range(len(self))[item])
-        pixels = np.empty((len(indices), self.size, self.size), np.uint8)
-        read_into(pixels, self.scans[position], indices)
-        return torch.from_numpy(pixels), int(self.labels[position])
+        return self._input.read(self.scans[position], indices), int(self.labels[position])
 
 
 class SliceDataset(ScanDataset):

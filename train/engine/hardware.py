@@ -8,7 +8,6 @@ from typing import TypeVar
 import torch
 
 from ctprep import CtprepError
-from ctprep.support.memory import keep_freed
 
 T = TypeVar("T")
 
@@ -24,14 +23,6 @@ def pick_device(name: str = "auto") -> torch.device:
     if not present.get(name):
         raise CtprepError(f"PyTorch finds no {name} device here; use --device auto")
     return torch.device(name)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from unmapping each freed tensor: faulting the pages back in slows a CPU step.
-
-    It holds for the whole process, so the commands call it and the Python functions do not.
-    """
-    keep_freed(2**31 - 1)
 
 
 @contextmanager

@@ -1,25 +1,25 @@
 """Choosing where a run goes. An earlier run is resumed or left alone, unless told otherwise."""
 
+import json
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from ctprep import CtprepError
-from ctprep.params import differences
-from ctprep.support.atomic import PARTIAL
-from train.checkpoints import BEST_AUC, BEST_F1, LAST, checkpoint_path
-from train.files import write_json
-from train.run import OUTPUTS, SETTINGS, SPLIT, Run
+from ctprep.support.atomic import PARTIAL, write_text
+from ctprep.support.text import differences
+from train.runs.checkpoints import checkpoint_path
+from train.runs.files import CHECKPOINTS, RESULTS, SETTINGS, SPLIT
+from train.runs.record import Run
 
 LOCK = "run.lock"
 
 
-def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, *, overwrite: bool) -> Run:
-    """Make `run.folder` this run's, keeping what an unfinished twin has left there."""
+def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, overwrite: bool) -> Run:
+    """Make `run.folder` this run's, keeping what an earlier start of it has left there."""
     folder = run.folder
     if folder.exists() and not (folder / SETTINGS).exists():
         if not folder.is_dir() or any(
@@ -35,7 +35,8 @@ def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, *, overwrite: 
         raise CtprepError(f"another process is training in {folder}") from None
     if (folder / SETTINGS).exists():
         earlier = Run.open(folder)
-        if overwrite or not _has_weights(earlier):
+        started = any(any(fold.folder.glob("*.safetensors")) for fold in earlier.folds())
+        if overwrite or not (started or earlier.finished):
             _clear(earlier)
         elif difference := _difference(earlier, run, seen):
             raise CtprepError(
@@ -48,8 +49,8 @@ def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, *, overwrite: 
     return run
 
 
-def claim_default(run: Run, seen: list[dict[str, Any]], locks: ExitStack) -> Run:
-    """An unfinished twin among runs/NAME, runs/NAME-2 and so on, or the first free name."""
+def claim_numbered(run: Run, seen: list[dict[str, Any]], locks: ExitStack, overwrite: bool) -> Run:
+    """Among runs/NAME, runs/NAME-2 and so on: this run if unfinished, or the first free name."""
     for number in count(1):
         name = run.folder.name if number == 1 else f"{run.folder.name}-{number}"
         candidate = replace(run, folder=run.folder.with_name(name))
@@ -57,21 +58,17 @@ def claim_default(run: Run, seen: list[dict[str, Any]], locks: ExitStack) -> Run
             break
         if not candidate.finished:
             with suppress(CtprepError):
-                return claim(candidate, seen, locks, overwrite=False)
-    return claim(candidate, seen, locks, overwrite=False)
+                return claim(candidate, seen, locks, overwrite)
+    return claim(candidate, seen, locks, overwrite)
 
 
 def write_record(run: Run, seen: list[dict[str, Any]]) -> None:
-    write_json(run.folder / SETTINGS, run.record())
-    write_json(run.folder / SPLIT, seen)
-
-
-def _has_weights(run: Run) -> bool:
-    return run.finished or any(any(m.folder.glob("*.safetensors")) for m in run.members())
+    write_text(run.folder / SETTINGS, json.dumps(run.record(), indent=1))
+    write_text(run.folder / SPLIT, json.dumps(seen, indent=1))
 
 
 def _difference(earlier: Run, run: Run, seen: list[dict[str, Any]]) -> str:
-    data = "" if earlier.seen == seen else "its scans or labels are not those of this store"
+    data = "" if earlier.split_rows == seen else "its scans or labels are not those of this store"
     return (
         differences(earlier.settings, run.settings)
         or differences(earlier.params, run.params)
@@ -81,16 +78,10 @@ def _difference(earlier: Run, run: Run, seen: list[dict[str, Any]]) -> str:
 
 def _clear(run: Run) -> None:
     """Delete what a run wrote, and nothing else."""
-    for member in [run, *run.members()]:
-        weights = [checkpoint_path(member.folder, name) for name in (LAST, BEST_AUC, BEST_F1)]
-        for path in [*(member.folder / name for name in OUTPUTS), *weights]:
+    for fold in [run, *run.folds()]:
+        weights = [checkpoint_path(fold.folder, name) for name in CHECKPOINTS]
+        records = () if fold.folder == run.folder else (SPLIT, SETTINGS)
+        for path in [*(fold.folder / name for name in (*RESULTS, *records)), *weights]:
             path.unlink(missing_ok=True)
-        if member.folder != run.folder:
-            _remove_fold(member.folder)
-
-
-def _remove_fold(folder: Path) -> None:
-    for name in (SPLIT, SETTINGS):
-        (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
+        with suppress(OSError):  # it still holds the run's record, or the user's files
+            fold.folder.rmdir()

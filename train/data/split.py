@@ -10,12 +10,12 @@ import ctprep
 from ctprep import CtprepError, Scan, Store
 from ctprep.support.text import counted, some_of
 from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
-from train.classes import Classes
-from train.settings import Settings
+from train.data.classes import Classes
+from train.models.settings import Settings
 
 
 @dataclass(frozen=True)
-class Part:
+class Fold:
     train: list[Scan]
     validation: list[Scan]
 
@@ -23,7 +23,7 @@ class Part:
 @dataclass(frozen=True)
 class Split:
     classes: Classes
-    parts: list[Part]  # one, or one for each fold
+    folds: list[Fold]  # only one, without --folds
     patients: dict[str, str]  # by scan id, with duplicates counted as one patient
     description: str
     notes: list[str]
@@ -67,24 +67,24 @@ def make_split(store: Store, settings: Settings) -> Split:
         if not pool:
             raise CtprepError("no scan is left to train on")
         classes = Classes.among((scan.label or "" for scan in pool), settings.positive)
-        parts, description = _parts(pool, validation, patients, settings)
-        for part in parts:
-            _check_classes(part, classes)
+        folds, description = _folds(pool, validation, patients, settings)
+        for fold in folds:
+            _check_classes(fold, classes)
     except CtprepError as error:
         raise CtprepError("\n".join([str(error), *notes])) from None
-    return Split(classes, parts, patients, description, notes)
+    return Split(classes, folds, patients, description, notes)
 
 
-def _parts(
+def _folds(
     pool: list[Scan], validation: list[Scan], patients: dict[str, str], settings: Settings
-) -> tuple[list[Part], str]:
+) -> tuple[list[Fold], str]:
     if validation and not settings.folds:
-        return [Part(pool, validation)], "Validation split"
+        return [Fold(pool, validation)], "Validation split"
     folds = settings.folds
     shares = [1 / folds] * folds if folds else [settings.val_share, 1 - settings.val_share]
     dealt = _deal(pool, patients, shares, settings.seed)
     parts = [
-        Part([s for s in pool if dealt[s.id] != held], [s for s in pool if dealt[s.id] == held])
+        Fold([s for s in pool if dealt[s.id] != held], [s for s in pool if dealt[s.id] == held])
         for held in range(folds or 1)
     ]
     return parts, f"Out of fold, {folds} folds" if folds else "Held-out patients"
@@ -120,8 +120,8 @@ def _deal(
     return dealt
 
 
-def _check_classes(part: Part, classes: Classes) -> None:
-    trained, validated = ({scan.label for scan in side} for side in (part.train, part.validation))
+def _check_classes(fold: Fold, classes: Classes) -> None:
+    trained, validated = ({scan.label for scan in side} for side in (fold.train, fold.validation))
     if untrained := {*classes.names, *validated} - trained:
         raise CtprepError(f"no scan of the class {untrained.pop()!r} is left to train on")
     if len(validated) < 2:

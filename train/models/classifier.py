@@ -1,5 +1,7 @@
 """What the three models share: a timm backbone on grey slices."""
 
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ctprep import CtprepError
-from train.settings import HUB, RANDOM, Settings
+from train.models.settings import HUB, RANDOM, Settings
 
 
 class Classifier(nn.Module):
@@ -76,28 +78,33 @@ def _create_backbone(settings: Settings, channels: int) -> Any:
         if not Path(weights).is_file():
             raise CtprepError(f"--weights takes {HUB}, {RANDOM} or a file; {weights} is no file")
         options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
-    optional: dict[str, Any] = {"img_size": settings.size, "drop_path_rate": settings.drop_path}
-    while True:
-        try:
-            with torch.random.fork_rng(devices=[]):
-                untrained = timm.create_model(name, **options, **optional) if is_file else None
-            backbone = timm.create_model(name, pretrained=weights != RANDOM, **options, **optional)
-            if untrained is not None:
-                _require_loaded(backbone, untrained)
-            return backbone
-        except Exception as error:  # the hub's client and the file formats each raise their own
-            refused = [option for option in optional if f"'{option}'" in str(error)]
-            if isinstance(error, TypeError) and refused:  # timm has no list of who takes what
-                del optional[refused[0]]
-                continue
-            cause = " ".join(str(error).split())[:300]
-            if weights == RANDOM:
-                raise CtprepError(f"cannot build {name}: {cause}") from None
-            origin = "the Hugging Face hub" if weights == HUB else weights
-            raise CtprepError(
-                f"cannot load weights for {name} from {origin}: {cause}\nPass --weights FILE for "
-                f"a local copy, or --weights {RANDOM} to start from random weights"
-            ) from None
+    try:
+        wanted = {"img_size": settings.size, "drop_path_rate": settings.drop_path}
+        options |= {key: value for key, value in wanted.items() if _accepts(name, key, value)}
+        with torch.random.fork_rng(devices=[]):
+            untrained = timm.create_model(name, **options) if is_file else None
+        backbone = timm.create_model(name, pretrained=weights != RANDOM, **options)
+        if untrained is not None:
+            _require_loaded(backbone, untrained)
+        return backbone
+    except Exception as error:  # the hub's client and the file formats each raise their own
+        cause = " ".join(str(error).split())[:300]
+        if weights == RANDOM:
+            raise CtprepError(f"cannot build {name}: {cause}") from None
+        origin = "the Hugging Face hub" if weights == HUB else weights
+        raise CtprepError(
+            f"cannot load weights for {name} from {origin}: {cause}\nPass --weights FILE for "
+            f"a local copy, or --weights {RANDOM} to start from random weights"
+        ) from None
+
+
+@cache
+def _accepts(name: str, option: str, value: Any) -> bool:
+    """Tried on the model itself: timm lists no options, and some classes hide theirs in kwargs."""
+    with torch.random.fork_rng(devices=[]), suppress(TypeError):
+        timm.create_model(name, **{option: value})
+        return True
+    return False
 
 
 def _require_loaded(backbone: nn.Module, untrained: nn.Module) -> None:

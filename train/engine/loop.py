@@ -12,21 +12,23 @@ from accelerate.utils import broadcast, gather_object
 from tqdm import tqdm
 
 from ctprep import CtprepError, Scan
+from ctprep.support.atomic import write_text
 from ctprep.support.progress import progress_bar, say
-from train import checkpoints
-from train.checkpoints import BEST_AUC, BEST_F1, LAST, Checkpoint, checkpoint_path
-from train.classifier import Classifier
-from train.data import ScanDataset, SliceDataset
-from train.files import write_csv
-from train.hardware import exact_float32, on_first_process
-from train.inference import score_scans
-from train.loader import Loader
-from train.plots import plot_curves
-from train.run import CURVES, HISTORY, Run
-from train.scores import Answers
-from train.settings import RANDOM
-from train.split import Part
-from train.step import STEPS_WORTH_COMPILING, Step
+from ctprep.support.tables import to_csv
+from train.data.datasets import ModelInput, ScanDataset, SliceDataset
+from train.data.loader import Loader
+from train.data.split import Fold
+from train.engine.hardware import exact_float32, on_first_process
+from train.engine.inference import score_scans
+from train.engine.step import STEPS_WORTH_COMPILING, Step
+from train.models.build import build_model
+from train.models.classifier import Classifier
+from train.models.settings import RANDOM
+from train.runs.checkpoints import Checkpoint, checkpoint_path, load_checkpoint, save_checkpoint
+from train.runs.files import BEST_AUC, BEST_F1, CURVES, HISTORY, LAST
+from train.runs.record import Run
+from train.scoring.plots import plot_curves
+from train.scoring.scores import LabelledPredictions
 
 History = list[dict[str, Any]]
 
@@ -35,23 +37,23 @@ STEPS_BETWEEN_CHECKS = 100
 SECONDS_BETWEEN_PLOTS = 30
 
 
-def train_part(
-    run: Run, part: Part, accelerator: Accelerator, *, compile: bool | None, progress: bool
+def train_fold(
+    run: Run, fold: Fold, accelerator: Accelerator, *, compile: bool | None, progress: bool
 ) -> History:
     """Train to the last epoch, from the last checkpoint where there is one."""
     settings, device = run.settings, accelerator.device
     last_path = checkpoint_path(run.folder, LAST)
-    last = on_first_process(
-        lambda: checkpoints.load_checkpoint(last_path) if last_path.exists() else None
-    )
+    last = on_first_process(lambda: load_checkpoint(last_path) if last_path.exists() else None)
     history: History = last.notes["history"] if last else []
     if len(history) == settings.epochs:
         return history
 
     torch.manual_seed(settings.seed)
-    model = (replace(settings, weights=RANDOM) if last else settings).build(len(run.classes.names))
-    training = make_loader(run, part.train, device, per_slice=model.per_slice, training=True)
-    validation = make_loader(run, part.validation, device)
+    model = build_model(
+        replace(settings, weights=RANDOM) if last else settings, len(run.classes.names)
+    )
+    training = make_loader(run, fold.train, device, per_slice=model.per_slice, training=True)
+    validation = make_loader(run, fold.validation, device)
     steps, batch = np.shape(epoch_batches(len(training.dataset), settings.batch, accelerator, [0]))
     if compile is None:
         long = steps * (settings.epochs - len(history)) >= STEPS_WORTH_COMPILING
@@ -68,9 +70,9 @@ def train_part(
         for epoch in range(len(history), settings.epochs):
             started = time.perf_counter()
             loss = train_epoch(step, training, run, epoch, bar)
-            answers = validate(model, validation, run, accelerator)
+            predictions = validate(model, validation, run, accelerator)
             row = {"epoch": epoch + 1, "lr": settings.lr_at(epoch), "train_loss": loss}
-            row |= {"val_loss": answers.loss(), **answers.scores()}
+            row |= {"val_loss": predictions.loss(), **predictions.scores()}
             history.append(row | {"seconds": round(time.perf_counter() - started, 2)})
             on_first_process(lambda: save_epoch(run, step, history))
             if accelerator.is_main_process and started - plotted > SECONDS_BETWEEN_PLOTS:
@@ -94,16 +96,8 @@ def make_loader(
     per_slice: bool = False,
     training: bool = False,
 ) -> Loader:
-    settings = run.settings
-    dataset = (SliceDataset if per_slice else ScanDataset)(
-        scans,
-        slices=settings.slices,
-        sampler=settings.sampler,
-        size=settings.size,
-        classes=run.classes.names,
-        seed=settings.seed,
-        training=training,
-    )
+    kind, model_input = SliceDataset if per_slice else ScanDataset, ModelInput.of(run.settings)
+    dataset = kind(scans, **model_input._asdict(), classes=run.classes.names, training=training)
     return Loader(dataset, device)
 
 
@@ -143,7 +137,9 @@ class Diverged(CtprepError):
         return f"{self.args[0]}; earlier checkpoints are kept. Lower --lr, or try --full-precision"
 
 
-def validate(model: Classifier, loader: Loader, run: Run, accelerator: Accelerator) -> Answers:
+def validate(
+    model: Classifier, loader: Loader, run: Run, accelerator: Accelerator
+) -> LabelledPredictions:
     """Each scan is scored by one process, with the batch statistics that get saved."""
     if accelerator.num_processes > 1:
         broadcast(list(model.buffers()))
@@ -152,12 +148,12 @@ def validate(model: Classifier, loader: Loader, run: Run, accelerator: Accelerat
     rows = dict(
         gather_object(list(zip(mine, score_scans(model.eval(), loader, mine), strict=True)))
     )
-    answers = Answers.from_rows(
+    predictions = LabelledPredictions(
         scans, run.classes, [rows[i] for i in sorted(rows)], model.per_slice
     )
-    if not np.isfinite(answers.probabilities).all():
+    if not np.isfinite(predictions.probabilities).all():
         raise Diverged("the model's outputs are not finite")
-    return answers
+    return predictions
 
 
 def best_epoch(history: History, score: str) -> dict[str, Any]:
@@ -170,17 +166,17 @@ def save_epoch(run: Run, step: Step, history: History) -> None:
     for name, score in ((BEST_AUC, "auc"), (BEST_F1, "f1")):
         if best_epoch(history, score) is history[-1]:
             best = Checkpoint(last.weights, {}, {"epoch": len(history)})
-            checkpoints.save_checkpoint(checkpoint_path(run.folder, name), best)
-    write_csv(run.folder / HISTORY, [history[0], *(row.values() for row in history)])
-    checkpoints.save_checkpoint(checkpoint_path(run.folder, LAST), last)  # the epoch's commit point
+            save_checkpoint(checkpoint_path(run.folder, name), best)
+    write_text(run.folder / HISTORY, to_csv([history[0], *(row.values() for row in history)]))
+    save_checkpoint(checkpoint_path(run.folder, LAST), last)  # the epoch's commit point
 
 
-def final_answers(run: Run, part: Part, accelerator: Accelerator) -> tuple[Answers, int]:
-    """The best checkpoint's answers in full precision, as `predict` gives them, and its epoch."""
-    best = on_first_process(
-        lambda: checkpoints.load_checkpoint(checkpoint_path(run.folder, BEST_AUC))
-    )
+def predict_with_best(
+    run: Run, fold: Fold, accelerator: Accelerator
+) -> tuple[LabelledPredictions, int]:
+    """The best checkpoint's predictions, as `predict` gives them, and its epoch."""
+    best = on_first_process(lambda: load_checkpoint(checkpoint_path(run.folder, BEST_AUC)))
     model = run.model_with(best.weights, accelerator.device)
     with exact_float32():
-        loader = make_loader(run, part.validation, accelerator.device)
+        loader = make_loader(run, fold.validation, accelerator.device)
         return validate(model, loader, run, accelerator), best.notes["epoch"]

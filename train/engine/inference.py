@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from train.classifier import Classifier
-from train.loader import Loader
+from train.data.loader import Loader
+from train.models.classifier import Classifier
 
 # Pixels in one forward pass. A CPU is fastest while the activations stay in its cache.
 CPU_PIXELS, GPU_PIXELS = 2 * 384 * 384, 128 * 384 * 384
@@ -66,20 +66,9 @@ def with_batch_norm_folded(model: Classifier) -> Classifier:
         for parent in list(folded.modules()):
             for name, norm in parent.named_children():
                 if norm in pairs:
-                    _fold(pairs[norm], norm)
+                    fused = fuse_conv_bn_eval(pairs[norm], norm)
+                    pairs[norm].weight, pairs[norm].bias = fused.weight, fused.bias
                     setattr(parent, name, getattr(norm, "act", nn.Identity()))
         # Folding is wrong where a convolution's output is also used elsewhere.
         error = (folded.feature_maps(255 * probe) - expected).abs().max()
     return folded if error <= 1e-3 * expected.abs().max() else model
-
-
-def _fold(conv: Any, norm: Any) -> None:
-    conv.weight, conv.bias = fuse_conv_bn_weights(
-        conv.weight,
-        conv.bias,
-        norm.running_mean,
-        norm.running_var,
-        norm.eps,
-        norm.weight,
-        norm.bias,
-    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +12,15 @@ import torch
 
 import ctprep
 from ctprep import CtprepError, Params
-from train.checkpoints import checkpoint_path, load_checkpoint
-from train.classes import Classes
-from train.classifier import Classifier
-from train.settings import RANDOM, Settings
-from train.split import Split
+from train.data.classes import Classes
+from train.data.split import Split
+from train.models.build import build_model
+from train.models.classifier import Classifier
+from train.models.settings import RANDOM, Settings
+from train.runs.checkpoints import checkpoint_path, load_checkpoint
+from train.runs.files import METRICS, SETTINGS, SPLIT
 
 FORMAT = 1
-SETTINGS, SPLIT, METRICS = "settings.json", "split.json", "metrics.json"
-HISTORY, PREDICTIONS = "history.csv", "predictions.csv"
-CURVES, ROC, CONFUSION = "curves.png", "roc.png", "confusion.png"
-OUTPUTS = (METRICS, HISTORY, CURVES, ROC, CONFUSION, PREDICTIONS)  # what --overwrite deletes
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Run:
             return cls(folder, settings, params, classes, record["store"])
         except (KeyError, TypeError):
             raise CtprepError(
-                f"{folder} is not a run folder: its {SETTINGS} is another's"
+                f"{folder} is not a run folder: its {SETTINGS} was not written by ctprep"
             ) from None
 
     def record(self) -> dict[str, Any]:
@@ -70,11 +69,11 @@ class Run:
         return dict(_read_json(self.folder / METRICS))
 
     @cached_property
-    def seen(self) -> list[dict[str, Any]]:
+    def split_rows(self) -> list[dict[str, Any]]:
         """The scans that trained or validated it, as `split_record` lists them."""
         return list(_read_json(self.folder / SPLIT))
 
-    def members(self) -> list["Run"]:
+    def folds(self) -> list["Run"]:
         """Its folds, each a run of its own; without folds, itself."""
         single = replace(self.settings, folds=None)
         folds = range(self.settings.folds or 0)
@@ -88,7 +87,7 @@ class Run:
 
     def model_with(self, weights: dict[str, torch.Tensor], device: torch.device) -> Classifier:
         with torch.random.fork_rng(devices=[]):
-            model = replace(self.settings, weights=RANDOM).build(len(self.classes.names))
+            model = build_model(replace(self.settings, weights=RANDOM), len(self.classes.names))
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
@@ -98,12 +97,12 @@ class Run:
         return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
-def split_record(split: Split, folds: range) -> list[dict[str, Any]]:
-    """What split.json holds for a run made of these parts."""
+def split_record(split: Split, folds: Sequence[int]) -> list[dict[str, Any]]:
+    """What split.json holds for a run made of these folds."""
     rows: dict[str, dict[str, Any]] = {}
     for fold in folds:
         for role in ("train", "validation"):
-            for scan in getattr(split.parts[fold], role):
+            for scan in getattr(split.folds[fold], role):
                 rows[scan.id] = rows.get(scan.id, {}) | {
                     "scan": scan.id,
                     "label": scan.label,

@@ -1,5 +1,6 @@
 """The files that training, evaluation and prediction write about scans."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ctprep import CtprepError
-from train.classes import Classes
-from train.files import write_csv, write_json
-from train.metrics import decide
-from train.plots import plot_confusion, plot_roc
-from train.run import CONFUSION, METRICS, PREDICTIONS, ROC, SETTINGS
-from train.scores import Answers, summarise
+from ctprep.support.atomic import write_text
+from ctprep.support.tables import to_csv
+from train.data.classes import Classes
+from train.runs.files import CONFUSION, METRICS, PREDICTIONS, ROC, SETTINGS
+from train.scoring.metrics import decide
+from train.scoring.plots import plot_confusion, plot_roc
+from train.scoring.scores import LabelledPredictions, summarise
 
 
 def output_folder(out: str | os.PathLike[str]) -> Path:
@@ -44,27 +46,23 @@ def prediction_rows(
 
 def write_predictions(folder: Path, rows: list[dict[str, Any]]) -> None:
     header = rows[0] if rows else ["scan", "probability", "label"]
-    write_csv(folder / PREDICTIONS, [header, *(row.values() for row in rows)])
+    write_text(folder / PREDICTIONS, to_csv([header, *(row.values() for row in rows)]))
 
 
 def write_scores(
     folder: Path,
-    answers: Answers,
+    predictions: LabelledPredictions,
     patients: Mapping[str, str],
-    columns: Mapping[str, Sequence[object]] | None = None,
+    fold_of: Mapping[str, int] | None = None,
     **notes: Any,
 ) -> dict[str, Any]:
-    ids = [scan.id for scan in answers.scans]
-    rows = prediction_rows(ids, answers.probabilities, answers.classes, answers.threshold)
-    for name, values in {
-        "truth": [scan.label for scan in answers.scans],
-        **(columns or {}),
-    }.items():
-        for row, value in zip(rows, values, strict=True):
-            row[name] = value
+    ids, classes = [scan.id for scan in predictions.scans], predictions.classes
+    rows = prediction_rows(ids, predictions.probabilities, classes, predictions.threshold)
+    for row, scan in zip(rows, predictions.scans, strict=True):
+        row |= {"truth": scan.label} | ({"fold": fold_of[scan.id]} if fold_of else {})
     write_predictions(folder, rows)
-    summary = summarise(answers, [patients[scan_id] for scan_id in ids]) | notes
-    plot_roc(answers, folder / ROC)
-    plot_confusion(summary["confusion"], answers.classes.names, folder / CONFUSION)
-    write_json(folder / METRICS, summary)  # last: it marks a run as finished
+    summary = summarise(predictions, [patients[scan_id] for scan_id in ids]) | notes
+    plot_roc(predictions, folder / ROC)
+    plot_confusion(summary["confusion"], classes.names, folder / CONFUSION)
+    write_text(folder / METRICS, json.dumps(summary, indent=1))  # last: it marks a run as finished
     return summary

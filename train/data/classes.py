@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ctprep import CtprepError
-from ctprep.support.text import natural_key, some_of
-from ctprep.support.vocabulary import NEGATIVE, POSITIVE, class_named
+from ctprep.support.text import some_of
+from ctprep.support.vocabulary import NEGATIVE, POSITIVE, class_named, class_order
 
 MAX_CLASSES = 50
 
@@ -21,7 +21,7 @@ class Classes:
 
     @classmethod
     def among(cls, labels: Iterable[str], positive: str | None) -> "Classes":
-        names = sorted(set(labels), key=natural_key)
+        names = class_order(labels)
         if len(names) < 2:
             raise CtprepError(f"every scan to train on is {names[0]!r}; training needs two classes")
         if len(names) > MAX_CLASSES:
@@ -45,4 +45,4 @@ class Classes:
                 f"the classes are {names[0]!r} and {names[1]!r}; name the positive one with "
                 "--positive"
             )
-        return cls(tuple(sorted(names, key=lambda name: name == chosen)), chosen)
+        return cls(tuple(class_order(names, chosen)), chosen)

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from ctprep import CtprepError
-from train.files import write_file
+from ctprep.support.atomic import write_atomically
 
-BEST_AUC, BEST_F1, LAST = "best-auc", "best-f1", "last"
 OPTIMIZER = "optimizer."
 
 
@@ -36,7 +35,9 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, value in tensors.items()
     }
-    write_file(path, safetensors.torch.save(copies, {"ctprep": json.dumps(checkpoint.notes)}))
+    write_atomically(
+        path, [safetensors.torch.save(copies, {"ctprep": json.dumps(checkpoint.notes)})]
+    )
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

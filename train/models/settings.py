@@ -1,15 +1,10 @@
-"""The settings that decide a run's result."""
+"""The settings that decide a run's result, and each model's defaults."""
 
 import math
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING
 
 from ctprep import CtprepError
 from ctprep.sampling import SAMPLERS
-
-if TYPE_CHECKING:
-    from train.classifier import Classifier
 
 MODELS = ("e2d", "ctnet", "baseline")
 HEADS = ("fused", "fc")
@@ -68,12 +63,55 @@ class Settings:
         steps = sum(epoch >= max(1, round(share * self.epochs)) for share in self.lr_steps)
         return self.lr * 0.1**steps
 
-    def build(self, classes: int) -> "Classifier":
-        return import_module(f"train.{self.model}").Model(self, classes)
+
+RECIPES = {
+    "e2d": Settings(
+        model="e2d",
+        backbone="efficientnet_b3.ra2_in1k",
+        weights=HUB,
+        size=384,
+        slices=16,
+        sampler="kds",
+        epochs=20,
+        batch=16,
+        optimizer="adam",
+        lr=1e-4,
+        weight_decay=5e-4,
+        drop_path=0.2,
+    ),
+    "ctnet": Settings(
+        model="ctnet",
+        backbone="seresnet18",
+        weights=RANDOM,
+        size=224,
+        slices=32,
+        sampler="uniform",
+        epochs=120,
+        batch=32,
+        optimizer="sgd",
+        lr=0.01,
+        weight_decay=0.0,
+        lr_steps=(50 / 120, 100 / 120),
+        head="fused",
+    ),
+    "baseline": Settings(
+        model="baseline",
+        backbone="resnet50.a1_in1k",
+        weights=HUB,
+        size=224,
+        slices=None,
+        sampler="uniform",
+        epochs=20,
+        batch=4,
+        optimizer="adam",
+        lr=1e-4,
+        weight_decay=0.0,
+    ),
+}
 
 
 def recipe(model: str) -> Settings:
     """A model's defaults."""
     if model not in MODELS:
         raise CtprepError(f"model must be one of {', '.join(MODELS)}: {model!r}")
-    return import_module(f"train.{model}").RECIPE
+    return RECIPES[model]

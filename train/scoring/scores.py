@@ -1,7 +1,8 @@
-"""A model's answers on labelled scans, summed up with intervals and by centre."""
+"""A model's predictions on labelled scans, summed up with intervals and by centre."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ import numpy as np
 from ctprep import Scan
 from ctprep.support.tables import Table
 from ctprep.support.text import natural_key
-from train import metrics
-from train.classes import Classes
+from train.data.classes import Classes
+from train.scoring import metrics
 
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 2**22
-NAMES = {
+SCORE_TITLES = {
     "scan_f1": "Scan macro F1",
     "scan_auc": "Scan AUC",
     "sensitivity": "Sensitivity",
@@ -26,26 +27,23 @@ NAMES = {
 
 
 @dataclass(frozen=True)
-class Answers:
+class LabelledPredictions:
     scans: Sequence[Scan]
     classes: Classes
-    probabilities: np.ndarray  # (scans, classes)
-    slices: Sequence[np.ndarray] | None  # (slices, classes) for each scan, from a slice model
+    rows: Sequence[np.ndarray]  # for each scan: (slices, classes) if `per_slice`, else one row
+    per_slice: bool
     threshold: float = metrics.THRESHOLD
 
-    @classmethod
-    def from_rows(
-        cls, scans: Sequence[Scan], classes: Classes, rows: Sequence[np.ndarray], per_slice: bool
-    ) -> "Answers":
-        means = np.stack([part.mean(axis=0, dtype=float) for part in rows])
-        return cls(scans, classes, means, rows if per_slice else None)
+    @cached_property
+    def probabilities(self) -> np.ndarray:  # (scans, classes)
+        return np.stack([rows.mean(axis=0, dtype=float) for rows in self.rows])
 
     @property
     def truth(self) -> np.ndarray:
         return np.array([self.classes.names.index(scan.label or "") for scan in self.scans])
 
     def loss(self) -> float:
-        rows = self.slices or self.probabilities[:, None]
+        rows = self.rows if self.per_slice else self.probabilities[:, None]
         right = np.concatenate([r[:, true] for r, true in zip(rows, self.truth, strict=True)])
         return float(-np.log(np.maximum(right, 1e-12)).mean())
 
@@ -70,9 +68,9 @@ class Answers:
         scores["sensitivity"], scores["specificity"] = metrics.sensitivity_specificity(
             counts, self.classes.positive_index
         )
-        if self.slices is not None:
-            owner = np.repeat(np.arange(len(truth)), [len(rows) for rows in self.slices])
-            rows = np.concatenate(self.slices)
+        if self.per_slice:
+            owner = np.repeat(np.arange(len(truth)), [len(rows) for rows in self.rows])
+            rows = np.concatenate(self.rows)
             decided = metrics.decide(rows, self.threshold)
             counts = metrics.confusion(truth[owner], decided, rows.shape[1], weights[:, owner])
             scores["slice_f1"] = metrics.macro_f1(counts)
@@ -93,29 +91,33 @@ def _number(value: float) -> float | None:
     return None if np.isnan(value) else min(1.0, float(value))
 
 
-def summarise(answers: Answers, patients: Sequence[str]) -> dict[str, Any]:
+def summarise(predictions: LabelledPredictions, patients: Sequence[str]) -> dict[str, Any]:
     """What metrics.json holds. `patients` names each scan's."""
     _, patient_of = np.unique(patients, return_inverse=True)
     count = patient_of.max() + 1
-    centres = answers.centres()
-    cases = sum(map(len, answers.slices)) if answers.slices else len(patient_of)
+    centres = predictions.centres()
+    cases = sum(map(len, predictions.rows))
     rng = np.random.default_rng(0)
     samples = []
     for part in np.array_split(
         range(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * cases // WEIGHTS_AT_ONCE)
     ):
         weights = rng.multinomial(count, np.full(count, 1 / count), len(part))[:, patient_of]
-        samples.append(answers.weighted_scores(weights))
+        samples.append(predictions.weighted_scores(weights))
         if centres:
-            samples[-1]["centre_mean_f1"] = metrics.mean_of_defined(answers.centre_f1(weights))
+            samples[-1]["centre_mean_f1"] = metrics.mean_of_defined(predictions.centre_f1(weights))
 
     everyone = np.ones((1, len(patient_of)))
-    summary = answers.scores()
+    summary = predictions.scores()
     if centres:
-        f1 = answers.centre_f1(everyone)[0]
+        f1 = predictions.centre_f1(everyone)[0]
         summary["centre_mean_f1"] = float(f1.mean())
         summary["centres"] = {
-            name: {"scans": int(members.sum()), **answers.scores(members), "scan_f1": float(score)}
+            name: {
+                "scans": int(members.sum()),
+                **predictions.scores(members),
+                "scan_f1": float(score),
+            }
             for (name, members), score in zip(centres.items(), f1, strict=True)
         }
     intervals = {}
@@ -127,10 +129,10 @@ def summarise(answers: Answers, patients: Sequence[str]) -> dict[str, Any]:
         )
     return summary | {
         "intervals": intervals,
-        "confusion": answers.confusion(everyone)[0].astype(int).tolist(),
-        "classes": list(answers.classes.names),
-        "positive": answers.classes.positive,
-        "threshold": answers.threshold,
+        "confusion": predictions.confusion(everyone)[0].astype(int).tolist(),
+        "classes": list(predictions.classes.names),
+        "positive": predictions.classes.positive,
+        "threshold": predictions.threshold,
         "scans": len(patient_of),
         "patients": int(count),
     }
@@ -144,7 +146,7 @@ def describe(summary: dict[str, Any]) -> str:
 
     rows = [
         [title, figure(summary[name]), " to ".join(map(figure, summary["intervals"][name] or []))]
-        for name, title in NAMES.items()
+        for name, title in SCORE_TITLES.items()
         if name in summary
     ]
     title = f"{summary['data']}: {summary['scans']:,} scans of {summary['patients']:,} patients"
@@ -160,5 +162,7 @@ def describe(summary: dict[str, Any]) -> str:
             [name, f"{scores['scans']:,}", *(figure(scores[score]) for score in shown)]
             for name, scores in summary["centres"].items()
         ]
-        tables.append(Table("By centre", ["", "Scans", *(NAMES[score] for score in shown)], rows))
+        tables.append(
+            Table("By centre", ["", "Scans", *(SCORE_TITLES[score] for score in shown)], rows)
+        )
     return "\n\n".join(table.render("table") for table in tables)

@@ -1,0 +1,1 @@
+"""From a store to batches: classes, splits, datasets, loading and augmentation."""

@@ -1,0 +1,1 @@
+"""The three models, their settings, and Grad-CAM++."""

@@ -1,0 +1,1 @@
+"""The run folder: its record, checkpoints and results. Only this package knows the format."""
