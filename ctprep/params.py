@@ -62,10 +62,26 @@ class Params:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Help for scans that would otherwise fail. These may differ between runs on one store."""
+    """What the user states about the files of a source. None leaves it to be inferred."""
 
+    layout: str | None = None
+    single_images: bool | None = None
     hu_offset: int | None = None
+    orientation: str | None = None  # where slice, row and column grow; IPL is the standard view
     skip_bad_slices: bool = False
+
+    def __post_init__(self) -> None:
+        if self.hu_offset is not None and not isinstance(self.hu_offset, Integral):
+            raise CtprepError(f"--hu-offset must be a whole number: {self.hu_offset!r}")
+        if self.orientation:
+            code = str(self.orientation).upper()
+            if sorted(code.translate(str.maketrans("SAR", "IPL"))) != ["I", "L", "P"]:
+                raise CtprepError(
+                    "--orientation takes three letters, for the directions in which slice, row and "
+                    "column grow: one of I and S, one of P and A, and one of L and R, in any "
+                    f"order, such as IPL. Found {self.orientation!r}"
+                )
+            object.__setattr__(self, "orientation", code)
 
 
 def check_size(name: str, rows: int, columns: int, slices: int = 1) -> None:

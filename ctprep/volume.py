@@ -49,6 +49,8 @@ class Volume(ABC):
         self.flags: dict[str, str] = {}  # what the reader found odd: kind to detail
         self.unreadable: list[str] = []  # why some files that may be slices are not among them
         self.hu_offset: int | None = None  # set where the pixels depend on that option
+        # The --orientation that the files were taken to have; None where valid headers say it.
+        self.orientation: str | None = None if geometry else "IPL"
 
     @abstractmethod
     def load(self, index: int) -> np.ndarray:

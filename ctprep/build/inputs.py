@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
-from ctprep.metadata.folder_names import FolderNames
+from ctprep.metadata.folder_names import fields_from_paths, layout_advice
 from ctprep.metadata.labels import columns_by_scan, with_columns
 from ctprep.metadata.manifest import is_manifest, read_manifest
 from ctprep.metadata.matching import Matcher
 from ctprep.metadata.table import UserTable
+from ctprep.params import ReadOptions
 from ctprep.sources.contents import read_contents
 from ctprep.sources.discovery import find_scans
 from ctprep.sources.headers import HeaderCache
@@ -39,6 +40,7 @@ class Inputs(NamedTuple):
     scans: list[SourceScan]  # in natural order
     skipped: dict[str, Skipped]
     new_caches: dict[str, HeaderCache]  # by source
+    notes: list[str]
 
     def nothing_found(self) -> CtprepError:
         message = (
@@ -50,6 +52,7 @@ class Inputs(NamedTuple):
 
 def find_inputs(
     sources: Sources,
+    options: ReadOptions,
     workers: Workers,
     store: str | None = None,
     read_cache: Callable[[str], bytes] = lambda source: b"",
@@ -60,17 +63,20 @@ def find_inputs(
         tables = read_manifest(source) if is_manifest(source) else {source: None}
         for root, table in tables.items():
             chosen.setdefault(_resolved(root), []).append(table)
-    listed, skipped, caches = [], [], {}
+    listed, skipped, caches, notes = [], [], {}, []
     for source, tables_of_source in chosen.items():
         if store and (os.path.realpath(source) + os.sep).startswith(store + os.sep):
             raise CtprepError(f"the source {source} lies in the store; choose another --store")
         cache = HeaderCache.from_bytes(read_cache(source))
         contents = read_contents(source, cache, workers, store)
-        found = find_scans(contents)
-        names = FolderNames(source, [scan.path for scan in found.scans])
-        scans = [
-            replace(s, label=names.label(s.path), split=names.split(s.path)) for s in found.scans
-        ]
+        found = find_scans(contents, options)
+        fields = fields_from_paths(source, found.scans, options)
+        scans = [with_columns(scan, fields[scan.id]) for scan in found.scans]
+        scans = [replace(scan, columns={}) if not options.layout else scan for scan in scans]
+        unlabelled = [scan for scan in scans if not scan.label]
+        notes += layout_advice(
+            source, found.scans, unlabelled, [s for s in scans if not s.split], options
+        )
         for table in tables_of_source:
             listed += scans if table is None else _listed(scans, table)
         skipped += found.skipped
@@ -78,7 +84,7 @@ def find_inputs(
             caches[source] = contents.cache
     listed.sort(key=lambda scan: natural_key(scan.id))
     refuse_repeats(listed)
-    return Inputs(list(chosen), listed, by_reason(skipped), caches)
+    return Inputs(list(chosen), listed, by_reason(skipped), caches, notes)
 
 
 def _listed(scans: list[SourceScan], manifest: UserTable) -> list[SourceScan]:

@@ -1,13 +1,15 @@
 """Scans cropped straight from their files, with no store: what prediction on raw scans reads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ctprep.build.inputs import Sources, find_inputs
-from ctprep.build.scan import read_and_measure
+from ctprep.build.reading import read_and_measure
 from ctprep.errors import Failure
 from ctprep.methods.crop import Measured, resize_box
+from ctprep.methods.flags import flags_of
 from ctprep.params import Params, ReadOptions
 from ctprep.sources.scan import SourceScan
 from ctprep.support.workers import Workers, attempt
@@ -21,6 +23,7 @@ class RawScan:
         self.id, self.label, self.size = found.id, found.label, size
         self.boxes, self.areas, self.window = measured.boxes, measured.areas, measured.window
         self._volume, self._measured = volume, measured
+        self.flags = flags_of(measured, volume)
 
     def __len__(self) -> int:
         return self.window[1] - self.window[0]
@@ -50,15 +53,14 @@ class RawScans:
         source: Sources,
         params: Params | None = None,
         *,
-        hu_offset: int | None = None,
-        skip_bad_slices: bool = False,
         jobs: int | None = None,
+        **inputs: Any,
     ) -> None:
         self._params = params or Params()
-        self._options = ReadOptions(hu_offset, skip_bad_slices)
+        self._options = ReadOptions(**inputs)
         workers = Workers(jobs)
         self._threads = workers.count
-        found = find_inputs(source, workers)
+        found = find_inputs(source, self._options, workers)
         if not found.scans:
             raise found.nothing_found()
         self._found, self.skipped = found.scans, found.skipped

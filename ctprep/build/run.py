@@ -14,7 +14,7 @@ from ctprep.errors import Failure
 from ctprep.identity import slow_digest
 from ctprep.metadata.selection import Selection
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
-from ctprep.store import layout
+from ctprep.store.layout import read_cache, write_cache
 from ctprep.store.location import Location, files_at
 from ctprep.store.records import Root
 from ctprep.store.writer import Writer, existing_root
@@ -34,6 +34,9 @@ def crop(
     method: str = Params.method,
     spatial: bool = True,
     hu_window: tuple[float, float] = STANDARD_WINDOW,
+    layout: str | None = None,
+    single_images: bool | None = None,
+    orientation: str | None = None,
     hu_offset: int | None = None,
     skip_bad_slices: bool = False,
     labels: Location | None = None,
@@ -56,7 +59,7 @@ def crop(
         k=k, t=t, alpha=alpha, size=size, method=method, spatial=spatial, hu_window=hu_window
     )
     root = Root(params, anonymous=anonymous_ids or id_map is not None)
-    options = ReadOptions(hu_offset, skip_bad_slices)
+    options = ReadOptions(layout, single_images, hu_offset, orientation, skip_bad_slices)
     selection = Selection(labels, exclude, series)
     files = files_at(store)
     is_new = existing_root(files, root, overwrite=overwrite) is None
@@ -64,13 +67,14 @@ def crop(
     with Workers(jobs, scheduler, progress=progress) as workers:
         found = find_inputs(
             source,
+            options,
             workers,
             files.root,
-            lambda source: b"" if overwrite else layout.read_cache(files, slow_digest(source)),
+            lambda source: b"" if overwrite else read_cache(files, slow_digest(source)),
         )
         if not found.scans and (is_new or overwrite):
             raise found.nothing_found()
-        summary = Summary(os.fspath(store), skipped=found.skipped)
+        summary = Summary(os.fspath(store), skipped=found.skipped, notes=found.notes)
         with Writer.locked(files, root, overwrite=overwrite) as writer:
             ids = (
                 IdMap(os.fspath(id_map or files.beside(".ids.csv")), files.root)
@@ -122,7 +126,7 @@ def _begin(
         summary.notes.append(f"The anonymous ids are explained in {ids.path}; keep it private.")
     writer.begin({scan.stored_id for scan in plan.crop} | {entry.id for entry in plan.amend}, root)
     for source, cache in found.new_caches.items():
-        layout.write_cache(writer.files, slow_digest(source), cache.to_bytes())
+        write_cache(writer.files, slow_digest(source), cache.to_bytes())
     list(writer.files.map(writer.amend, plan.amend))
 
     summary.failures += [Failure(scan.id, scan.problem) for scan in selected.scans if scan.problem]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ctprep.build.plan import described
-from ctprep.errors import ScanError
+from ctprep.build.reading import read_and_measure
 from ctprep.methods import thumbnails
-from ctprep.methods.crop import Measured, kept_slices, measure
+from ctprep.methods.crop import Measured, kept_slices
 from ctprep.methods.flags import flags_of
 from ctprep.params import Params, ReadOptions
 from ctprep.sources.scan import SourceScan
@@ -16,16 +16,6 @@ from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry
 from ctprep.store.writer import commit_scan
 from ctprep.volume import Geometry, Volume
-
-
-def read_and_measure(
-    scan: SourceScan, params: Params, options: ReadOptions, *, threads: int = 1
-) -> tuple[Volume, Measured]:
-    if scan.problem or scan.reader is None:
-        raise ScanError(scan.problem)
-    volume = scan.reader.open(params.hu_window, options)
-    measured = measure(volume, params, threads=threads, skip_bad_slices=options.skip_bad_slices)
-    return volume, measured
 
 
 @dataclass(frozen=True)
@@ -93,7 +83,7 @@ class StoreScan:
             shares_removed=float((1 - box_pixels / image_pixels).sum()),
             hu_offset=volume.hu_offset,
             signature=thumbnails.signature(small, areas),
-            flags=flags_of(measured, is_axial=volume.geometry is not None) | volume.flags,
+            flags=flags_of(measured, volume),
         )
 
 

@@ -32,8 +32,7 @@ from ctprep.support import command
 @command.labels_option
 @command.exclude_option
 @command.series_option
-@command.hu_offset_option
-@command.skip_bad_slices_option
+@command.input_options
 @click.option("--anonymous-ids", is_flag=True, help="Store numbers in place of paths.")
 @click.option("--id-map", metavar="FILE", show_default="STORE.ids.csv", help="Where the paths go.")
 @click.option("--overwrite", is_flag=True, help="Empty the store first.")

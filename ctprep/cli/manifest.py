@@ -1,5 +1,6 @@
 import click
 
+from ctprep.params import ReadOptions
 from ctprep.support import command
 
 
@@ -29,7 +30,7 @@ def manifest(
     if out:
         command.refuse_existing(out)
     selection = Selection(labels, exclude, series)
-    found = find_inputs(sources or "data", Workers(jobs, progress=True))
+    found = find_inputs(sources or "data", ReadOptions(), Workers(jobs, progress=True))
     if not found.scans:
         raise found.nothing_found()
     selected = selection.apply(found.scans, {})

@@ -1,9 +1,11 @@
 """Labels and splits from the names of the folders above a scan."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 
+from ctprep.params import ReadOptions
+from ctprep.sources.scan import SourceScan
 from ctprep.support.vocabulary import (
     TRAIN,
     class_named,
@@ -14,6 +16,26 @@ from ctprep.support.vocabulary import (
 )
 
 NOT_A_CLASS = {"unlabelled", "unlabeled", "unknown", "unsorted"}
+
+
+def fields_from_paths(
+    source: str, scans: Sequence[SourceScan], options: ReadOptions, *, anonymous: bool = False
+) -> dict[str, dict[str, str]]:
+    """For each scan's id, what its path says: label, split, and any other field of --layout."""
+    names = FolderNames(source, [scan.path for scan in scans])
+    found = {s.id: {"label": names.label(s.path), "split": names.split(s.path)} for s in scans}
+    return {i: {name: v for name, v in fields.items() if v} for i, fields in found.items()}
+
+
+def layout_advice(
+    source: str,
+    scans: Sequence[SourceScan],
+    no_label: Sequence[SourceScan],
+    no_split: Sequence[SourceScan],
+    options: ReadOptions,
+) -> list[str]:
+    """Lines for the summary, where scans ended up with no label or no split."""
+    return []
 
 
 class FolderNames:

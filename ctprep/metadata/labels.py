@@ -9,15 +9,8 @@ from ctprep.identity import is_placeholder, uid_digest
 from ctprep.metadata.matching import Match, Matcher
 from ctprep.metadata.table import Row, UserTable
 from ctprep.sources.scan import SourceScan
-from ctprep.support.vocabulary import (
-    HOSPITAL_NUMBERS,
-    ROLES,
-    answer_named,
-    class_named,
-    is_identifier,
-    simplified,
-    split_named,
-)
+from ctprep.support.columns import HOSPITAL_NUMBERS, ROLES, is_identifier
+from ctprep.support.vocabulary import answer_named, class_named, simplified, split_named
 
 NO_VALUE = {"", "na", "nan", "null", "unknown", "unlabelled", "unlabeled"}
 

@@ -13,16 +13,9 @@ from ctprep.identity import DIGEST, uid_digest
 from ctprep.metadata.table import Row, UserTable
 from ctprep.sources.dicom.reader import SeriesReader
 from ctprep.sources.scan import SourceScan
+from ctprep.support.columns import KEY_KINDS, column_key, key_kind
 from ctprep.support.text import some_of
-from ctprep.support.vocabulary import (
-    KEY_KINDS,
-    answer_named,
-    class_named,
-    column_key,
-    key_kind,
-    named_folders,
-    split_named,
-)
+from ctprep.support.vocabulary import answer_named, class_named, named_folders, split_named
 
 ENDING = re.compile(r"(\.nii\.gz|\.nii|\.zip)(?=/|#|$)")
 
@@ -162,12 +155,8 @@ class Matcher:
 
 
 def _identity(scan: SourceScan) -> tuple[str, bool]:
-    from ctprep.sources.dicom.header import read_identity
-
-    assert isinstance(scan.reader, SeriesReader)
-    folder, file, _ = scan.reader.slices[0]
-    with folder.open(file.name) as stream:
-        return read_identity(stream)
+    assert isinstance(scan.reader, SeriesReader) and scan.series
+    return scan.reader.patient_id(), scan.series.has_birth_date
 
 
 def _only(table: UserTable, row: Row, column: str, choices: Choices) -> list[SourceScan]:

@@ -10,8 +10,9 @@ from ctprep.metadata.labels import columns_by_scan, with_columns
 from ctprep.metadata.matching import Match, Matcher
 from ctprep.metadata.table import UserTable, read_table
 from ctprep.sources.scan import SourceScan
+from ctprep.support.columns import column_key, is_identifier, key_kind
 from ctprep.support.text import counted, some_of
-from ctprep.support.vocabulary import column_key, is_identifier, key_kind, simplified
+from ctprep.support.vocabulary import simplified
 
 Path = str | os.PathLike[str]
 MOST_ROWS_NAMED = 10

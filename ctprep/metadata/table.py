@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from ctprep.errors import CtprepError, ScanError
 from ctprep.sources.folder import open_zip
+from ctprep.support.columns import ROLES, column_key, key_kind
 from ctprep.support.tables import from_csv_cell
-from ctprep.support.vocabulary import ROLES, column_key, key_kind
 
 MAX_TABLE_BYTES = 512 * 2**20
 MOST_ROWS_ABOVE_HEADER = 50

@@ -11,6 +11,7 @@ from ctprep.methods.crop import QUALITY_SIDE, Measured
 from ctprep.methods.lungs import LEAST_LUNG_SHARE, lung_share
 from ctprep.methods.thumbnails import shrink
 from ctprep.support.text import some_of
+from ctprep.volume import Volume
 
 FEWEST_SLICES = 10
 SPREAD_SAMPLE, WINDOW_SAMPLE = 12, 5
@@ -23,8 +24,9 @@ MOST_AIR = 45
 SMEARED = 0.56
 
 
-def flags_of(measured: Measured, *, is_axial: bool) -> dict[str, str]:
-    """Kind to detail. `is_axial` says that the geometry has settled that already."""
+def flags_of(measured: Measured, volume: Volume) -> dict[str, str]:
+    """Kind to detail, with what the reader found."""
+    is_axial = volume.geometry is not None
     small = measured.small
     spread = shrink(small[_evenly(0, len(small), SPREAD_SAMPLE)], QUALITY_SIDE)
     levels = usual_levels(spread)
@@ -50,7 +52,7 @@ def flags_of(measured: Measured, *, is_axial: bool) -> dict[str, str]:
         )
     if not is_axial and _is_shuffled(small):
         flags["out-of-order"] = "neighbouring slices are no more alike than distant ones"
-    return flags | _bookkeeping(measured)
+    return flags | _bookkeeping(measured) | volume.flags
 
 
 def _evenly(start: int, stop: int, count: int) -> list[int]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ctprep.params import ReadOptions
 from ctprep.sources import images, nifti
 from ctprep.sources.contents import Contents
 from ctprep.sources.dicom.reader import Slice
@@ -23,7 +24,7 @@ class Discovery(NamedTuple):
     skipped: list[Skipped]
 
 
-def find_scans(contents: Contents) -> Discovery:
+def find_scans(contents: Contents, options: ReadOptions) -> Discovery:
     found = [*contents.left_out, *_stacks(contents), *_volumes(contents)]
     skipped = [each for each in found if isinstance(each, Skipped)]
     scans = [each for each in found if isinstance(each, SourceScan)]

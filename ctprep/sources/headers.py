@@ -14,7 +14,7 @@ from ctprep.sources.dicom.records import Header, SharedTags
 from ctprep.sources.folder import File, Folder
 from ctprep.support.workers import Workers
 
-CACHE_VERSION = 1  # raise it when parsing changes
+CACHE_VERSION = 2  # raise it when parsing changes
 FILES_A_TASK = 32
 FILES_WORTH_WORKERS = 400  # starting them costs as much as parsing this many
 

@@ -22,6 +22,7 @@ class SeriesInfo(NamedTuple):
     series: str  # these three are digests
     study: str
     patient: str
+    has_birth_date: bool
     kernel: str
     thickness: float | None
     image_type: str

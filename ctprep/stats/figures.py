@@ -10,16 +10,9 @@ from typing import Any
 
 from ctprep.errors import CtprepError
 from ctprep.store.reader import Scan
+from ctprep.support.columns import column_key
 from ctprep.support.text import natural_key
-from ctprep.support.vocabulary import (
-    NEGATIVE,
-    POSITIVE,
-    TEST,
-    TRAIN,
-    VAL,
-    class_order,
-    column_key,
-)
+from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, class_order
 
 Row = dict[str, Any]
 Group = tuple[str, list[Scan]]

@@ -16,8 +16,9 @@ from ctprep.store.files import Files
 from ctprep.store.location import Location, files_at
 from ctprep.store.records import Details, Entry, Root
 from ctprep.store.shard import Shard, ShardError
+from ctprep.support.columns import column_key
 from ctprep.support.text import natural_key
-from ctprep.support.vocabulary import column_key, simplified
+from ctprep.support.vocabulary import simplified
 from ctprep.volume import Geometry
 
 

@@ -74,3 +74,20 @@ hu_offset_option = click.option(
 skip_bad_slices_option = click.option(
     "--skip-bad-slices", is_flag=True, help="Leave out slices that cannot be decoded."
 )
+layout_option = click.option(
+    "--layout", metavar="PATTERN", help="What paths say, such as '{split}/{label}/{scan}'."
+)
+single_images_option = click.option(
+    "--single-images/--no-single-images", default=None, help="Each picture is a scan."
+)
+orientation_option = click.option(
+    "--orientation", metavar="CODE", help="Where slice, row and column grow; IPL is standard."
+)
+
+
+def input_options(function: Any) -> Any:
+    """The options that say how to read SOURCEs. Their names are keywords of `ctprep.crop`."""
+    options = [layout_option, single_images_option, orientation_option]
+    for option in reversed([*options, hu_offset_option, skip_bad_slices_option]):
+        function = option(function)
+    return function

@@ -107,14 +107,11 @@ def read_slices(file: IO[bytes], name: str) -> list[Header] | str:
             raise BadSliceError(f"{name} has a damaged header ({type(error).__name__})") from None
 
 
-def read_identity(file: IO[bytes]) -> tuple[str, bool]:
-    """The PatientID, for matching a table and nothing else, and whether there is a birth date."""
+def read_patient_id(file: IO[bytes]) -> str:
+    """For matching and joining in memory, and nothing else. A placeholder is left blank."""
     with warnings.catch_warnings(action="ignore"):
-        fields = Fields(_parse(file))
-        patient_id = fields.text("PatientID")
-        return "" if is_placeholder(patient_id) else patient_id, bool(
-            fields.all("PatientBirthDate")
-        )
+        patient_id = Fields(_parse(file)).text("PatientID")
+    return "" if is_placeholder(patient_id) else patient_id
 
 
 def _headers(dataset: pydicom.FileDataset, file: IO[bytes], name: str) -> list[Header] | str:
@@ -190,6 +187,7 @@ def _shared_tags(fields: Fields, syntax: str) -> SharedTags:
             patient=patient_digest(
                 fields.text("PatientID"), fields.text("PatientBirthDate"), study
             ),
+            has_birth_date=bool(fields.all("PatientBirthDate")),
             number=None if number is None else int(number),
             kernel=fields.text("ConvolutionKernel"),
             thickness=fields.number("SliceThickness"),

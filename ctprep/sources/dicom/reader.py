@@ -42,6 +42,13 @@ class SeriesReader:
     def open(self, window: Window, options: ReadOptions) -> "Series":
         return Series(self, window)
 
+    def patient_id(self) -> str:
+        """Read from a file, since no cache may hold it."""
+        from ctprep.sources.dicom.header import read_patient_id
+
+        with self.slices[0].folder.open(self.slices[0].file.name) as file:
+            return read_patient_id(file)
+
 
 class Series(SliceVolume):
     def __init__(self, reader: SeriesReader, window: Window) -> None:

@@ -11,6 +11,7 @@ class SharedTags(NamedTuple):
     series: str
     study: str
     patient: str
+    has_birth_date: bool
     number: int | None
     kernel: str
     thickness: float | None

@@ -96,6 +96,7 @@ def _scan(source: str, stack: Stack, suffix: str, damaged: dict[Folder, list[str
             tags.series,
             tags.study,
             tags.patient,
+            tags.has_birth_date,
             tags.kernel,
             tags.thickness,
             tags.image_type,
