@@ -4,6 +4,7 @@ from ctprep.errors import ScanError
 from ctprep.methods.crop import Measured, measure
 from ctprep.params import Params, ReadOptions
 from ctprep.sources.scan import SourceScan
+from ctprep.sources.stated_orientation import oriented
 from ctprep.volume import Volume
 
 
@@ -12,6 +13,6 @@ def read_and_measure(
 ) -> tuple[Volume, Measured]:
     if scan.problem or scan.reader is None:
         raise ScanError(scan.problem)
-    volume = scan.reader.open(params.hu_window, options)
+    volume = oriented(scan.reader.open(params.hu_window, options), options.orientation)
     measured = measure(volume, params, threads=threads, skip_bad_slices=options.skip_bad_slices)
     return volume, measured

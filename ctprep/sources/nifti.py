@@ -89,6 +89,11 @@ class NiftiReader:
             check_size(path, rows, columns, slices)
             greys = _read_grey(file, header, math.prod(shape), {STANDARD_WINDOW, window})
 
+        if np.allclose(header.get_best_affine(), np.eye(4)):
+            standard, stored = (greys[w].reshape(shape[::-1]) for w in (STANDARD_WINDOW, window))
+            volume = ArrayVolume(standard, stored, path)
+            volume.orientation = "SAR"
+            return volume
         across, down, right = affine[:, axes].T
         head_first = slice(None, None, -1 if across[2] > 0 else 1)
         positions = affine[:, 3] + np.arange(slices)[head_first, None] * across
