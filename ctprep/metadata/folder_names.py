@@ -1,30 +1,80 @@
-"""Labels and splits from the names of the folders above a scan."""
+"""What a scan's path says of it: the fields of --layout, and the words of its folders."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import PurePath
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
+from ctprep.metadata.folder_words import NOT_A_CLASS, FolderWords, Levels, named_by_source
 from ctprep.params import ReadOptions
-from ctprep.sources.scan import SourceScan
-from ctprep.support.vocabulary import (
-    TRAIN,
-    class_named,
-    simplified,
-    split_hinted,
-    split_named,
-    without_zip,
+from ctprep.sources.layout import Fit, Layout
+from ctprep.sources.layout_fit import fit_scan, is_one_file
+from ctprep.sources.layout_suggestions import (
+    folder_layout,
+    names_by_level,
+    scan_levels,
+    usual_depth,
 )
-
-NOT_A_CLASS = {"unlabelled", "unlabeled", "unknown", "unsorted"}
+from ctprep.sources.scan import SourceScan
+from ctprep.support.text import counted, some_of
+from ctprep.support.vocabulary import (
+    TEST,
+    TRAIN,
+    VAL,
+    class_in,
+    class_named,
+    plain_class,
+    simplified,
+    split_in,
+    split_named,
+)
 
 
 def fields_from_paths(
     source: str, scans: Sequence[SourceScan], options: ReadOptions, *, anonymous: bool = False
 ) -> dict[str, dict[str, str]]:
-    """For each scan's id, what its path says: label, split, and any other field of --layout."""
-    names = FolderNames(source, [scan.path for scan in scans])
-    found = {s.id: {"label": names.label(s.path), "split": names.split(s.path)} for s in scans}
-    return {i: {name: v for name, v in fields.items() if v} for i, fields in found.items()}
+    """For each scan's id, what its path says: label, split, and any other field of --layout.
+
+    With `anonymous`, a folder's own name is never inferred to be a label or a split.
+    """
+    layout = Layout(options.layout) if options.layout else None
+    scans_in = Counter(scan.path for scan in scans)
+    stated, folders = {}, {}
+    for scan in scans:
+        fit = fit_scan(layout, scan) if layout and scan.reader else None
+        folders[scan.id] = _folders_to_read(scan, fit, shares_folder=scans_in[scan.path] > 1)
+        stated[scan.id] = _stated(fit.fields) if fit else {}
+    words = FolderWords(folders.values(), anonymous=anonymous)
+    source_is_scan = scans_in[""] == 1
+    label, split = (named_by_source(source, read, source_is_scan) for read in (class_in, split_in))
+    inferred = {
+        folder: {"label": words.label(folder) or label, "split": words.split(folder) or split}
+        for folder in set(folders.values())
+    }
+    return {
+        name: {field: v for field, v in (inferred[folder] | stated[name]).items() if v}
+        for name, folder in folders.items()
+    }
+
+
+def _folders_to_read(scan: SourceScan, fit: Fit | None, *, shares_folder: bool) -> Levels:
+    """The folders whose words may give the scan's label and split."""
+    levels = tuple(fit.levels) if fit else scan_levels(scan)
+    if is_one_file(scan) or (fit and fit.is_of_file and fit.file_prefix):
+        return levels[:-1]
+    levels = levels[:-1] if fit and fit.is_of_file else levels
+    # The name of a scan's own folder counts only as a whole: `covid`, but not `test_12`.
+    own = levels[-1] if levels else ""
+    counts = class_named(own) or split_named(own) or (shares_folder and plain_class(own))
+    return levels if counts else levels[:-1]
+
+
+def _stated(fields: dict[str, str]) -> dict[str, str]:
+    stated = {name: value for name, value in fields.items() if name not in ("scan", "slice")}
+    if label := stated.get("label"):
+        stated["label"] = "" if simplified(label) in NOT_A_CLASS else plain_class(label) or label
+    if found := split_in(stated.get("split", "")):
+        stated["split"] = found.meaning
+    return stated
 
 
 def layout_advice(
@@ -35,65 +85,53 @@ def layout_advice(
     options: ReadOptions,
 ) -> list[str]:
     """Lines for the summary, where scans ended up with no label or no split."""
+    if not no_label and not no_split:
+        return []
+    paths = {scan.id: scan_levels(scan) for scan in scans if scan.reader and not scan.problem}
+    fields = fields_from_paths(source, scans, ReadOptions())
+    if options.layout:
+        return _passed_over(no_split, fields)
+
+    def needs_label(name: str) -> bool:
+        is_held_out = fields[name].get("split", TRAIN) not in (TRAIN, VAL)
+        return not is_held_out and NOT_A_CLASS.isdisjoint(map(simplified, paths[name][:-1]))
+
+    lacking = {
+        "label": [paths[s.id] for s in no_label if s.id in paths and needs_label(s.id)],
+        "split": [paths[s.id] for s in no_split if s.id in paths],
+    }
+    has_patients = all(scan.series for scan in scans)  # from the headers
+    for field, without in lacking.items():
+        if not without or (depth := usual_depth(without)) < 2:
+            continue
+        alike = [path for path in paths.values() if len(path) == depth]
+        levels = names_by_level(alike)
+        layout = folder_layout(levels)
+        parts = layout.split("/")
+        if f"{{{field}}}" in parts or (
+            field == "label" and "{patient}" in parts and not has_patients
+        ):
+            fitting = f", which fits {len(alike):,} of the {len(paths):,} scans"
+            gap = "" if f"{{{field}}}" in parts else " Labels can come from a table, with --labels."
+            return [
+                f"No {field} for {counted(len(without), 'scan')}. The folder levels are "
+                f"{_shown(levels)}.{gap}",
+                f"State what the levels mean with, for example, --layout {shlex.quote(layout)}"
+                f"{fitting * (len(alike) < len(paths))}.",
+            ]
     return []
 
 
-class FolderNames:
-    """Reads the class and split of each scan in one source. The nearest folder wins."""
-
-    def __init__(self, source: str, paths: Iterable[str]) -> None:
-        self._holds_classes: set[tuple[str, ...]] = set()
-        self._holds_training: set[tuple[str, ...]] = set()
-        for parts in {tuple(path.split("/")[:-1]) for path in paths}:
-            for depth, name in enumerate(map(without_zip, parts)):
-                if class_named(name):
-                    self._holds_classes.add(parts[:depth])
-                elif split_hinted(name) == TRAIN:
-                    self._holds_training.add(parts[:depth])
-        self._source_label = _named_by_source(source, class_named)
-        self._source_split = _named_by_source(source, split_named)
-
-    def label(self, path: str) -> str | None:
-        parts = path.split("/")
-        for name in reversed(parts):
-            if known := class_named(without_zip(name)):
-                return known
-        # A folder beside a class folder is a class too: covid/, normal/, pneumonia/.
-        for depth in reversed(range(len(parts) - 1)):
-            name = without_zip(parts[depth])
-            beside_a_class = tuple(parts[:depth]) in self._holds_classes
-            if beside_a_class and not split_hinted(name) and simplified(name) not in NOT_A_CLASS:
-                return name.lower()
-        return self._source_label
-
-    def split(self, path: str) -> str | None:
-        parts = path.split("/")
-        names = [*map(without_zip, reversed(parts))]
-        if known := next(
-            filter(None, [*map(split_named, names), *map(split_hinted, names[1:])]), None
-        ):
-            return known
-        # Classes in a folder beside train/, such as external/, are held out under its name.
-        for depth in range(len(parts) - 1):
-            here = tuple(parts[: depth + 1])
-            if here[:-1] in self._holds_training and here in self._holds_classes:
-                return without_zip(here[-1]).lower()
-        return self._source_split
+def _shown(levels: Iterable[list[str]]) -> str:
+    return " / ".join(f"[{some_of(names)}]" for names in levels)
 
 
-def _named_by_source(source: str, meaning: Callable[[str], str | None]) -> str | None:
-    """For a SOURCE such as data/train/covid, what its own last folders say.
-
-    A name counts only beside another of its kind (covid beside non-covid), since a dataset's own
-    folder is often called `covid` or `test`.
-    """
-    folder = PurePath(source)
-    for _ in range(3):
-        if own := meaning(without_zip(folder.name)):
-            try:
-                siblings = {meaning(without_zip(name)) for name in os.listdir(folder.parent)}
-            except OSError:
-                return None
-            return own if siblings - {own, None} else None
-        folder = folder.parent
-    return None
+def _passed_over(no_split: Sequence[SourceScan], fields: dict[str, dict[str, str]]) -> list[str]:
+    """Scans without a split may be trained on, so a layout must not hide val/ or test/ unseen."""
+    lost = [scan.id for scan in no_split if fields[scan.id].get("split") in (VAL, TEST)]
+    if not lost:
+        return []
+    return [
+        f"No split for {counted(len(lost), 'scan')} in validation or test folders, such as "
+        f"{lost[0]}. To keep them out of training, write {{split}} at that level of the layout."
+    ]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ctprep.sources import images
+from ctprep.sources import images, zipped_copies
 from ctprep.sources.folder import File, Folder
 from ctprep.sources.headers import FileHeader, HeaderCache, read_headers
 from ctprep.sources.listing import FolderFiles, list_source
@@ -49,6 +49,15 @@ def read_contents(
             if in_folder:
                 pictures.append(images.Pictures.of(folder, in_folder))
             bar.update(len(listed.files))
+    twins = zipped_copies.find_twins(pictures, others)
+    verdicts = zipped_copies.compare(twins, cache.files, workers)
+    copies = {twin.path: twin for twin in twins if verdicts.get(twin.key) == zipped_copies.SAME}
+    left_out += [Skipped("zipped scans that also lie unpacked", path) for path in copies]
+    copied = {(twin.zipped, file.name) for twin in copies.values() for file in twin.files}
+    pictures = [each for each in pictures if (each.folder, each.names[0]) not in copied]
+    others = [(folder, file) for folder, file in others if (folder, file.name) not in copied]
+
     headers, cache = read_headers(others, cache, workers)
+    cache = HeaderCache(cache.files | verdicts)
     parsed = [(*file, header) for file, header in zip(others, headers, strict=True)]
     return Contents(source, pictures, parsed, left_out, cache)

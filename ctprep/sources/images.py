@@ -4,17 +4,25 @@ import io
 import sys
 import warnings
 from array import array
-from collections import Counter
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
-from ctprep.params import MAX_SLICE_PIXELS, STANDARD_WINDOW, ReadOptions, check_size
+from ctprep.params import (
+    MAX_SCAN_VOXELS,
+    MAX_SLICE_PIXELS,
+    STANDARD_WINDOW,
+    ReadOptions,
+    check_size,
+    check_voxels,
+)
 from ctprep.sources.folder import File, Folder
-from ctprep.support.text import DIGITS, natural_key
+from ctprep.sources.slice_names import gaps_in_numbering
 from ctprep.volume import HuScale, SliceVolume, Window
 
 if TYPE_CHECKING:
@@ -24,28 +32,18 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 MAX_FILE_BYTES = 16 * MAX_SLICE_PIXELS
 
 
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
-def slices_among(images: list[File]) -> list[File]:
-    """Leave out the pictures that are not named like the rest: `preview.png`, `7 - Copy.jpg`."""
-    patterns = [DIGITS.sub("/", _stem(file.name)).casefold() for file in images]
-    usual, count = Counter(patterns).most_common(1)[0]
-    numbered = [file for file, pattern in zip(images, patterns, strict=True) if "/" in pattern]
-    if "/" in usual and 3 * count > 2 * len(images):
-        return [file for file, pattern in zip(images, patterns, strict=True) if pattern == usual]
-    return numbered if 2 * len(numbered) >= len(images) else images
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pictures:
-    """Picture files of one folder, held compactly. It is also the reader of their stack."""
+    """The picture files of one folder, held compactly. Put in order, they are a stack's reader."""
 
     folder: Folder
     names: tuple[str, ...]
     sizes: array
     stamps: array
+    # By name, the files that lie in another part of the same download.
+    elsewhere: Mapping[str, Folder] = field(default_factory=dict)
+    # Files that were left out as copies, each with the name of its original.
+    copies: tuple[tuple[File, str], ...] = ()
 
     @classmethod
     def of(cls, folder: Folder, files: list[File]) -> "Pictures":
@@ -56,65 +54,59 @@ class Pictures:
     def files(self) -> list[File]:
         return list(map(File, self.names, self.sizes, self.stamps))
 
+    def path(self, name: str) -> str:
+        return self.elsewhere.get(name, self.folder).below(name)
+
+    def read(self, name: str, size: int) -> bytes:
+        if size > MAX_FILE_BYTES:
+            raise ScanError(
+                f"{self.path(name)} is past the limit of {MAX_FILE_BYTES:,} bytes for an image; "
+                "leave it out"
+            )
+        data = self.elsewhere.get(name, self.folder).read(name, size)
+        if not data:
+            raise BadSliceError(f"{self.path(name)} is empty")
+        return data
+
     def open(self, window: Window, options: ReadOptions) -> "Stack":
-        files = sorted(
-            zip(self.names, self.sizes, strict=True), key=lambda f: natural_key(_stem(f[0]))
-        )
-        return Stack(self.folder, dict(files), window, options)
+        sizes = dict(zip(self.names, self.sizes, strict=True))
+        for copy, original in self.copies:
+            if self.read(copy.name, copy.size) != self.read(original, sizes[original]):
+                raise ScanError(
+                    f"{self.path(copy.name)} is named as a copy of {original}, but differs from "
+                    "it. The folder may hold two scans; give each a folder of its own"
+                )
+        return Stack(self, window, options)
 
 
 class Stack(SliceVolume):
-    def __init__(
-        self, folder: Folder, sizes: dict[str, int], window: Window, options: ReadOptions
-    ) -> None:
-        self._folder, self._names, self._sizes = folder, list(sizes), list(sizes.values())
-        self._window, self._options = window, options
-        super().__init__([folder.below(name) for name in sizes], self._first_shape())
-        self._check_numbering()
-
-    def _first_shape(self) -> tuple[int, int]:
-        for index, name in enumerate(self._names):
-            try:
-                return _shape(self._read(index), self._folder.below(name))
-            except BadSliceError:
-                continue  # reported when it is loaded
-        return 1, 1
-
-    def _check_numbering(self) -> None:
-        seen: dict[tuple[int, ...], str] = {}
-        for name in self._names:
-            numbers = tuple(map(int, DIGITS.findall(_stem(name))))
-            if numbers and seen.setdefault(numbers, name) != name:
-                raise ScanError(
-                    f"{self._folder.below(name)} has the same number as {seen[numbers]}, so the "
-                    "order is unclear; keep one series of slices in a folder"
-                )
-        starts = {DIGITS.split(name.casefold())[0]: name for name in seen.values()}
-        if len(starts) > 1:
-            first, second, *_ = starts.values()
-            raise ScanError(
-                f"{self._folder.below(first)} and {second} are not named alike, so the order is "
-                "unclear; keep one series in a folder, numbered from the head"
+    def __init__(self, pictures: Pictures, window: Window, options: ReadOptions) -> None:
+        self._pictures, self._window, self._options = pictures, window, options
+        first_shape = next(self._shapes(), (1, 1))
+        super().__init__([*map(pictures.path, pictures.names)], first_shape)
+        if gaps := gaps_in_numbering(pictures.names):
+            self.flags["missing-slices"] = (
+                f"the numbering has {len(gaps)} gaps, the first after slice {gaps[0]}"
             )
-        if len(seen) == len(self._names) and len({numbers[:-1] for numbers in seen}) == 1:
-            steps = [b[-1] - a[-1] for a, b in pairwise(seen)]
-            usual = Counter(steps).most_common(1)[0][0] if steps else 1
-            if gaps := [i for i, step in enumerate(steps) if step > usual]:
-                self.flags["missing-slices"] = (
-                    f"the numbering has {len(gaps)} gaps, the first after slice {gaps[0]}"
-                )
+
+    def _shapes(self) -> Iterator[tuple[int, int]]:
+        """From the headers alone. A bad file is passed over here, and reported when loaded."""
+        for index, name in enumerate(self._pictures.names):
+            with suppress(BadSliceError):
+                yield _shape(self._read(index), self._pictures.path(name))
+
+    @cached_property
+    def _voxels(self) -> int:
+        return sum(rows * columns for rows, columns in self._shapes())
+
+    def _room(self, index: int, shape: tuple[int, ...]) -> np.ndarray:
+        # The limit was checked with the first slice's size, which may be far smaller than this.
+        if shape[0] * shape[1] * len(self.files) > MAX_SCAN_VOXELS:
+            check_voxels(self.files[index], self._voxels)
+        return super()._room(index, shape)
 
     def _read(self, index: int) -> bytes:
-        name = self._names[index]
-        if self._sizes[index] > MAX_FILE_BYTES:
-            raise ScanError(
-                f"{self._folder.below(name)} is past the limit of {MAX_FILE_BYTES:,} bytes for "
-                "an image; leave it out"
-            )
-        data = self._folder.read(name, self._sizes[index])
-        if not data:
-            raise BadSliceError(f"{self._folder.below(name)} is empty")
-        return data
+        return self._pictures.read(self._pictures.names[index], self._pictures.sizes[index])
 
     def load(self, index: int) -> np.ndarray:
         data, name = self._read(index), self.files[index]

@@ -3,16 +3,19 @@
 import hashlib
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+from dicom_files import nifti
 from helpers import assert_same, contents, crop, cropped, only_failure, only_scan, run, write_stack
 from PIL import Image
 
 import ctprep
 from ctprep.phantom import Phantom
+from ctprep.sources.folder import Folder
 
 
 def decoded(folder, count, name="{}.jpg"):
@@ -252,3 +255,91 @@ def test_sources_are_never_written_to(dataset):
     run("crop", "--store", dataset, "--overwrite", status=2)
     run("crop", "--store", dataset / "train", "--overwrite", status=2)
     assert contents(dataset) == before
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda i: f"slice_{i * 0.625:g}.png",
+        lambda i: f"z_{i * 2.5 - 10:g}.png",
+        lambda i: f"{i - 5}.png",
+        lambda i: f"{i / 16 + 0.0625:g}.png",
+        lambda i: f"2.{i + 1}.png",
+        lambda i: f"1.2.840.{i + 1}.png",
+        lambda i: f"{i:03}_z-{100 + 2.5 * i}.png",
+        lambda i: f"1.2.{120001 + i // 5}.{i}.png",
+        lambda i: f"im_-{i + 1}.png",
+        lambda i: f"im ({i}).png",
+        lambda i: f"a{'abcdefghijkl'[i]}.png",
+    ],
+)
+def test_positions_and_dotted_counts_are_read_in_numeric_order(volume, name):
+    write_stack("data/scan", volume, name)
+    scan = only_scan()
+    assert_same(scan, volume)
+    assert "missing-slices" not in scan.flags
+
+
+@pytest.mark.parametrize("copy", ["{} (1).png", "{} - Copy.png", "Copy of {}.png", "{} copy 2.png"])
+def test_copies_of_the_slices_are_dropped(volume, copy):
+    write_stack("data/scan", volume)
+    write_stack("data/scan", volume, copy)
+    assert [files.count for files in crop().skipped.values()] == [12]
+    assert_same(only_scan(), volume)
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_pictures_that_are_only_named_as_copies_fail(volume, count):
+    write_stack("data/scan", volume, "{}.bmp")
+    write_stack("data/scan", [*volume[: count - 1], volume[0]], "{} (1).bmp")
+    assert f"{count - 1} (1).bmp is named as a copy" in only_failure()
+
+
+def write_parts(volume, name, restart=False):
+    for index, path in enumerate(write_stack("x", volume) / f"{i}.png" for i in range(12)):
+        with zipfile.ZipFile(Path("data", name.format(1 + index // 6)), "a") as archive:
+            archive.write(path, f"set/train/covid/a/{index % 6 if restart else index}.png")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["set-20240101T000000Z-00{}.zip", "x-20250101T000000Z-1-00{}.zip", "part{}.zip", "set-{}.zip"],
+)
+def test_one_scan_over_the_parts_of_a_download(volume, name):
+    Path("data").mkdir()
+    write_parts(volume, name)
+    for layout in (None, "set/{split}/{label}/{scan}"):
+        scan = only_scan(layout=layout)
+        assert (scan.label, scan.split) == ("positive", "train")
+        assert scan.files[-1] == f"{name.format(2)}/set/train/covid/a/11.png"
+        assert_same(scan, volume)
+
+
+@pytest.mark.parametrize(("name", "restart"), [("part{}.zip", True), ("patient-{}.zip", False)])
+def test_zips_that_may_hold_different_scans_stay_apart(volume, name, restart):
+    Path("data").mkdir()
+    write_parts(volume, name, restart)
+    assert [len(scan.areas) for scan in cropped()] == [6, 6]
+
+
+@pytest.mark.parametrize("name", ["scan/5.bmp", "volume.nii"])
+def test_only_equal_content_makes_a_zipped_copy(volume, monkeypatch, name):
+    write_stack("data/set/scan", volume, "{}.bmp")
+    nifti().to_filename("data/set/volume.nii")
+    shutil.make_archive("data/set", "zip", "data/set")
+    assert crop().cropped == 2
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "open", None)  # a rerun reads no file
+        assert [files.count for files in crop().skipped.values()] == [2]
+    path = Path("data/set", name)
+    path.write_bytes(path.read_bytes()[:-2] + b"\1\1")
+    assert f"set.zip/{name.partition('/')[0]}" in [scan.id for scan in cropped()]
+    assert len(ctprep.open()) == 3
+
+
+def test_a_small_first_slice_does_not_hide_a_scan_past_the_limit():
+    folder = write_stack("data/scan", [np.zeros((side, side), np.uint8) for side in (64, 4096)])
+    for index in range(2, 258):
+        os.link(folder / "1.png", folder / f"{index}.png")
+    cause = only_failure()
+    assert "scan/1.png" in cause and "limit of 4,294,967,296" in cause

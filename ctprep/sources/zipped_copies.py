@@ -1,0 +1,102 @@
+"""A download often stays beside what was unpacked from it. DICOM copies are known by their UIDs;
+pictures and volumes are compared here, by the checksums that the zip holds."""
+
+import posixpath
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ctprep.errors import BadSliceError
+from ctprep.identity import uid_digest
+from ctprep.sources.folder import File, Folder
+from ctprep.sources.images import Pictures
+from ctprep.sources.scan import fingerprint
+from ctprep.support.vocabulary import without_zip
+from ctprep.support.workers import Workers
+
+SAME, DIFFERENT = "same", "different"
+BLOCK_BYTES = 2**20
+BYTES_WORTH_WORKERS = 2**28
+
+# A header and the file of its voxels share a stem, and are compared together.
+_VOLUME = re.compile(r"(?i)\.(nii|mh[ad]|nrrd|nhdr|z?raw)(\.gz)?$")
+
+
+class Twin(NamedTuple):
+    """Zipped files, and a folder on disk that has files of the same names and sizes."""
+
+    path: str
+    zipped: Folder
+    files: list[File]
+    unpacked: Folder
+    key: str  # it changes when either side does
+
+
+def find_twins(pictures: Sequence[Pictures], others: Sequence[tuple[Folder, File]]) -> list[Twin]:
+    folders = {each.folder for each in pictures} | {folder for folder, _ in others}
+    if len({folder.inside is None for folder in folders}) < 2:
+        return []
+    volumes = defaultdict(list)
+    for folder, file in others:
+        if _VOLUME.search(file.name):
+            volumes[folder, _VOLUME.sub("", file.name)].append(file)
+    stacks = {each.folder.path: each for each in pictures if each.folder.inside is None}
+    on_disk = {
+        (f.path, stem): (f, files) for (f, stem), files in volumes.items() if f.inside is None
+    }
+    twins = [
+        _twin(each.folder.path, each.folder, each.files(), other.folder, other.files())
+        for each in pictures
+        for other in filter(None, map(stacks.get, _unpacked_paths(each.folder)))
+    ]
+    twins += [
+        _twin(folder.below(files[0].name), folder, files, *on_disk[path, stem])
+        for (folder, stem), files in volumes.items()
+        for path in _unpacked_paths(folder)
+        if (path, stem) in on_disk
+    ]
+    return [twin for twin in twins if twin]
+
+
+def _unpacked_paths(folder: Folder) -> Iterator[str]:
+    """Where a zip's folder lands: in a folder named after the zip, or beside the zip."""
+    if folder.inside is not None:
+        archive = folder.path.removesuffix(folder.inside).rstrip("/")
+        for parent in (without_zip(archive), posixpath.dirname(archive)):
+            yield posixpath.join(parent, folder.inside).rstrip("/")
+
+
+def _twin(
+    path: str, zipped: Folder, files: list[File], unpacked: Folder, on_disk: list[File]
+) -> Twin | None:
+    if not {file[:2] for file in files} <= {file[:2] for file in on_disk}:
+        return None
+    key = uid_digest(f"{unpacked.location}/{fingerprint(on_disk)}/{fingerprint(files)}")
+    return Twin(path, zipped, files, unpacked, key)
+
+
+def compare(twins: Sequence[Twin], known: Mapping[str, object], workers: Workers) -> dict[str, str]:
+    """SAME or DIFFERENT, by each twin's key. Those that are `known` are not read again."""
+    verdicts = {twin.key: str(known[twin.key]) for twin in twins if twin.key in known}
+    new = [twin for twin in twins if twin.key not in verdicts]
+    sizes = [sum(file.size for file in twin.files) for twin in new]
+    outcomes = workers.run(_verdict, new, sizes, "compare", "bytes", BYTES_WORTH_WORKERS)
+    return verdicts | {new[position].key: verdict for position, verdict, _ in outcomes if verdict}
+
+
+def _verdict(twin: Twin, _threads: int) -> str | None:
+    try:
+        same = all(_checksum(twin.unpacked, file.name) == file.stamp for file in twin.files)
+    except BadSliceError:
+        return None  # both stay, and the one that cannot be read fails
+    return SAME if same else DIFFERENT
+
+
+def _checksum(folder: Folder, name: str) -> int:
+    checksum = 0
+    with folder.open(name, buffering=0) as file:
+        while block := file.read(BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

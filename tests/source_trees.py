@@ -1,0 +1,38 @@
+"""Sources made of empty pictures, for tests of what paths and names show. No pixel is read."""
+
+import os
+from pathlib import Path
+
+from ctprep.metadata.folder_names import fields_from_paths, layout_advice
+from ctprep.params import ReadOptions
+from ctprep.sources.contents import read_contents
+from ctprep.sources.discovery import find_scans
+from ctprep.sources.headers import HeaderCache
+from ctprep.support.workers import Workers
+
+
+def touch(*paths):
+    for path in map(Path, paths):
+        ("data" / path).parent.mkdir(parents=True, exist_ok=True)
+        ("data" / path).touch()
+
+
+def stacks(*folders):
+    touch(*(f"{folder}/{number}.png" for folder in folders for number in range(3)))
+
+
+def discover(source="data", **options):
+    contents = read_contents(os.path.abspath(source), HeaderCache(), Workers(1))
+    return find_scans(contents, ReadOptions(**options))
+
+
+def fields(source="data", anonymous=False, **options):
+    scans = discover(source, **options).scans
+    source = os.path.abspath(source)
+    return fields_from_paths(source, scans, ReadOptions(**options), anonymous=anonymous)
+
+
+def advice(**options):
+    scans, found = discover(**options).scans, fields(**options)
+    lacking = ([s for s in scans if field not in found[s.id]] for field in ("label", "split"))
+    return " ".join(layout_advice(os.path.abspath("data"), scans, *lacking, ReadOptions(**options)))
