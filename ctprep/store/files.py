@@ -4,11 +4,12 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from ctprep.errors import StorageError, StoreError
 from ctprep.support.atomic import write_atomically
+from ctprep.support.locks import locked
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,8 +39,11 @@ class Files(ABC):
         """The bytes at each (offset, length); fewer where the file ends first."""
 
     @abstractmethod
-    def write(self, name: str, parts: Iterable[Any]) -> None:
-        """Write the buffers in `parts`, so that a reader sees all of them or none."""
+    def write(self, name: str, parts: Iterable[Any], *, sync: bool = False) -> None:
+        """Write the buffers in `parts`, so that a reader sees all of them or none.
+
+        With `sync`, they also survive a power cut. An object store always promises that.
+        """
 
     @abstractmethod
     def delete(self, name: str) -> None: ...
@@ -91,9 +95,9 @@ class LocalFiles(Files):
                 file.seek(offset)
                 yield file.read(length)
 
-    def write(self, name: str, parts: Iterable[Any]) -> None:
+    def write(self, name: str, parts: Iterable[Any], *, sync: bool = False) -> None:
         with self._failing_to("write", name):
-            write_atomically(self.path(name), parts)
+            write_atomically(self.path(name), parts, sync=sync)
 
     def delete(self, name: str) -> None:
         with self._failing_to("delete", name), suppress(FileNotFoundError, NotADirectoryError):
@@ -119,16 +123,7 @@ class LocalFiles(Files):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self.path(name))
-        with self._failing_to("write", name):
-            os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
-                raise self.busy() from None
-        try:
+        with ExitStack() as held:
+            with self._failing_to("write", name):
+                held.enter_context(locked(self.path(name), self.busy()))
             yield
-        finally:
-            lock.release()

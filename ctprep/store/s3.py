@@ -109,7 +109,7 @@ class S3Files(Files):
         for parts in read_ahead(fetch, runs, 4) if len(runs) > 1 else map(fetch, runs):
             yield from parts
 
-    def write(self, name: str, parts: Iterable[Any]) -> None:
+    def write(self, name: str, parts: Iterable[Any], *, sync: bool = False) -> None:
         if self._lock_lost:
             raise self.busy()
         with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:
