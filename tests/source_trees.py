@@ -32,7 +32,8 @@ def fields(source="data", anonymous=False, **options):
     return fields_from_paths(source, scans, ReadOptions(**options), anonymous=anonymous)
 
 
-def advice(**options):
-    scans, found = discover(**options).scans, fields(**options)
+def advice(anonymous=False, **options):
+    scans, found = discover(**options).scans, fields(anonymous=anonymous, **options)
     lacking = ([s for s in scans if field not in found[s.id]] for field in ("label", "split"))
-    return " ".join(layout_advice(os.path.abspath("data"), scans, *lacking, ReadOptions(**options)))
+    source, reading = os.path.abspath("data"), ReadOptions(**options)
+    return " ".join(layout_advice(source, scans, *lacking, reading, anonymous=anonymous))

@@ -83,14 +83,26 @@ def layout_advice(
     no_label: Sequence[SourceScan],
     no_split: Sequence[SourceScan],
     options: ReadOptions,
+    *,
+    anonymous: bool = False,
 ) -> list[str]:
     """Lines for the summary, where scans ended up with no label or no split."""
-    if not no_label and not no_split:
+    if not (no_label or no_split or anonymous):
         return []
-    paths = {scan.id: scan_levels(scan) for scan in scans if scan.reader and not scan.problem}
     fields = fields_from_paths(source, scans, ReadOptions())
     if options.layout:
         return _passed_over(no_split, fields)
+    paths = {scan.id: scan_levels(scan) for scan in scans if scan.reader and not scan.problem}
+    private = _kept_private(source, scans, no_label, fields) if anonymous else []
+    if named := [paths[name] for name in private if name in paths]:
+        depth = usual_depth(named)
+        alike = [path for path in paths.values() if len(path) == depth]
+        return [
+            f"For {counted(len(named), 'scan')}, a folder's own name was not made a label or a "
+            "split, since the store is anonymous.",
+            "If those names identify nobody, keep them with, for example, --layout "
+            f"{shlex.quote(folder_layout(names_by_level(alike)))}.",
+        ]
 
     def needs_label(name: str) -> bool:
         is_held_out = fields[name].get("split", TRAIN) not in (TRAIN, VAL)
@@ -120,6 +132,18 @@ def layout_advice(
                 f"{fitting * (len(alike) < len(paths))}.",
             ]
     return []
+
+
+def _kept_private(
+    source: str,
+    scans: Sequence[SourceScan],
+    no_label: Sequence[SourceScan],
+    fields: dict[str, dict[str, str]],
+) -> list[str]:
+    """The ids of the scans whose `fields` an anonymous store does not take."""
+    taken = fields_from_paths(source, scans, ReadOptions(), anonymous=True)
+    held_out = [name for name in fields if fields[name].get("split") != taken[name].get("split")]
+    return list({*held_out, *(scan.id for scan in no_label if "label" in fields[scan.id])})
 
 
 def _shown(levels: Iterable[list[str]]) -> str:

@@ -12,9 +12,9 @@ from ctprep.sources.contents import Contents
 from ctprep.sources.dicom.reader import Slice
 from ctprep.sources.dicom.series import find_series
 from ctprep.sources.layout import Layout, LayoutError
-from ctprep.sources.layout_fit import keep_fitting
+from ctprep.sources.layout_fit import MISFITS, keep_fitting
 from ctprep.sources.layout_suggestions import working_example
-from ctprep.sources.scan import Skipped, SourceScan, Unreadable, fingerprint
+from ctprep.sources.scan import Skipped, SourceScan, Unreadable, by_reason, fingerprint
 from ctprep.sources.stacks import STRAY_PICTURES, find_stacks
 
 # Fewer pictures than this, beside other scans, are figures or previews.
@@ -31,15 +31,16 @@ def find_scans(contents: Contents, options: ReadOptions) -> Discovery:
     if not options.layout:
         return _discover(contents, None, single_images)
     try:
-        found = _discover(contents, Layout(options.layout), single_images)
+        layout = Layout(options.layout)
     except LayoutError as error:
-        fault = str(error)
-    else:
-        if any(scan.reader for scan in found.scans) or not (contents.pictures or contents.headers):
+        layout, fault = None, str(error)
+    if layout:
+        found = _discover(contents, layout, single_images)
+        if any(scan.reader for scan in found.scans) or MISFITS not in by_reason(found.skipped):
             return found
         fault = f"fits no scan in {contents.source}"
-    example = working_example(_discover(contents, None, single_images).scans)
-    raise CtprepError(f"--layout {shlex.quote(options.layout)} {fault}. {example}")
+    scans = [scan for scan in _discover(contents, None, single_images).scans if scan.reader]
+    raise CtprepError(f"--layout {shlex.quote(options.layout)} {fault}. {working_example(scans)}")
 
 
 def _discover(contents: Contents, layout: Layout | None, single_images: bool) -> Discovery:

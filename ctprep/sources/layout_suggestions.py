@@ -10,7 +10,7 @@ from ctprep.sources.images import Pictures
 from ctprep.sources.layout import EXTENSION, Layout, LayoutError, levels_of
 from ctprep.sources.layout_fit import first_file, is_one_file
 from ctprep.sources.scan import SourceScan
-from ctprep.support.text import natural_key
+from ctprep.support.text import DIGITS
 from ctprep.support.vocabulary import class_in, common_class, split_in
 
 MOST_CLASSES = 12
@@ -30,7 +30,7 @@ def scan_levels(scan: SourceScan) -> tuple[str, ...]:
 
 def names_by_level(paths: Sequence[tuple[str, ...]]) -> list[list[str]]:
     """The distinct names at each level of `paths`, which are all of one depth."""
-    return [sorted(set(names), key=natural_key) for names in zip(*paths, strict=True)]
+    return [sorted(set(names)) for names in zip(*paths, strict=True)]
 
 
 def usual_depth(paths: Sequence[tuple[str, ...]]) -> int:
@@ -79,6 +79,7 @@ def _are_ids(names: list[str]) -> bool:
 
 def file_layout(names: Sequence[str]) -> str | None:
     """A layout that sorts all of one folder's pictures into stacks, if there is one."""
+    names = [name for name in names if DIGITS.search(name)] or names  # without `preview.png`
     for text in _file_layouts(names):
         try:
             layout = Layout(text)
@@ -90,7 +91,9 @@ def file_layout(names: Sequence[str]) -> str | None:
                 break
             stacks[fit.file_prefix].add(fit.fields["slice"])
         else:
-            if sum(map(len, stacks.values())) == len(names) >= 2 * len(stacks) > 2:
+            lengths = [*map(len, stacks.values())]
+            # Unrelated pictures also fall into a few short runs by chance, but many stay alone.
+            if sum(lengths) == len(names) and 1 < len(lengths) >= 4 * lengths.count(1):
                 return text
     return None
 
@@ -111,9 +114,8 @@ def _file_layouts(names: Sequence[str]) -> Iterator[str]:
 
 def working_example(scans: Sequence[SourceScan]) -> str:
     """A real path of the source, and a layout that fits it."""
-    scans = [scan for scan in scans if scan.reader]
     if not scans:
-        return "A layout looks like '{split}/{label}/{scan}'"
+        return "An example is '{split}/{label}/{scan}'"
     paths = [*map(scan_levels, scans)]
     depth = usual_depth(paths)
     scan = next(scan for scan, path in zip(scans, paths, strict=True) if len(path) == depth)
@@ -125,4 +127,4 @@ def working_example(scans: Sequence[SourceScan]) -> str:
     if layout is None:
         extension = EXTENSION.search(first_file(scan))
         layout = "{slice}" + (extension[0] if extension else "")
-    return f"Its files lie like {first_file(scan)}, which --layout {shlex.quote(layout)} would fit"
+    return f"For paths such as {first_file(scan)}, try --layout {shlex.quote(layout)}"

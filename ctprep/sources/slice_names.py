@@ -1,6 +1,7 @@
 """What the names of a folder's pictures show: which are slices, their order, and whether they
 can all belong to one scan."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -29,9 +30,12 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _are_counts(stems: Sequence[str]) -> bool:
-    """`0`, `1`, `2`: the usual names, which need no closer look. A dataset has millions."""
-    return all(map(str.isdecimal, stems))
+def _counts(stems: Sequence[str]) -> list[int]:
+    """The final numbers of names that differ in nothing else, and otherwise none. A dataset has
+    millions of such names, and they need no closer look."""
+    prefix = os.path.commonprefix(stems).rstrip("0123456789")  # noqa: RUF071 (no paths)
+    ends = [each[len(prefix) :] for each in stems]
+    return [*map(int, ends)] if all(map(str.isdecimal, ends)) and not prefix.endswith(".") else []
 
 
 def copies_among(names: Sequence[str]) -> dict[str, str]:
@@ -68,7 +72,7 @@ def _numbers(stems: Sequence[str]) -> list[Numbers]:
 def slices_among(names: Sequence[str]) -> list[str]:
     """Leave out the pictures that are not named like the rest, such as `preview.png`."""
     stems = [*map(stem, names)]
-    if _are_counts(stems):
+    if _counts(stems):
         return list(names)
     number = _number_pattern(stems)
     by_form = defaultdict(list)
@@ -94,8 +98,8 @@ def _is_like(form: str, usual: str) -> bool:
 
 def in_order(stems: Sequence[str]) -> list[int]:
     """The indices that sort `stems` by their numbers."""
-    if _are_counts(stems):
-        return sorted(range(len(stems)), key=[*map(int, stems)].__getitem__)
+    if counts := _counts(stems):
+        return sorted(range(len(stems)), key=counts.__getitem__)
     if _number_pattern(stems) is DIGITS:
         return sorted(range(len(stems)), key=lambda i: natural_key(stems[i]))
     return sorted(range(len(stems)), key=_numbers(stems).__getitem__)
@@ -103,14 +107,14 @@ def in_order(stems: Sequence[str]) -> list[int]:
 
 def are_natural(stems: Sequence[str]) -> bool:
     """Whether `stems` are in natural order."""
-    keys = [*map(int if _are_counts(stems) else natural_key, stems)]
-    return keys == sorted(keys)  # type: ignore[type-var]
+    keys: list = _counts(stems) or [*map(natural_key, stems)]
+    return keys == sorted(keys)
 
 
 def why_not_one_scan(names: Sequence[str], stems: Sequence[str]) -> str | None:
     """What shows that `names` are not the slices of one scan. `stems` hold their numbers, and
     both are in order."""
-    if _are_counts(stems) and len(set(map(int, stems))) == len(stems):
+    if len(set(_counts(stems))) == len(stems):
         return None
     numbers, pattern = _numbers(stems), _number_pattern(stems)
     seen: dict[Numbers, int] = {}
@@ -148,9 +152,9 @@ def _second_scan(numbers: Sequence[Numbers]) -> int | None:
     return None if is_one_scan else next(i for i, n in enumerate(first) if n != first[0])
 
 
-def count_patients(stems: Sequence[str]) -> bool:
-    """Whether the names are `patient_1`, `patient_2` and so on."""
-    return len(stems) > 1 and all(map(_PATIENT_NUMBER.fullmatch, stems))
+def are_patients(names: Sequence[str]) -> bool:
+    """Whether the names are `patient_1.png`, `patient_2.png` and so on."""
+    return len(names) > 1 and all(_PATIENT_NUMBER.fullmatch(stem(name)) for name in names)
 
 
 def gaps_in_numbering(names: Sequence[str]) -> list[int]:

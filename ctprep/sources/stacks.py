@@ -7,11 +7,12 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from ctprep.sources import slice_names
 from ctprep.sources.folder import File
 from ctprep.sources.images import Pictures
-from ctprep.sources.layout import DRIVE_PART, Fit, Layout, unpacked_name
+from ctprep.sources.layout import DRIVE_PART, Fit, Layout
 from ctprep.sources.layout_fit import MISFITS, fit_stack_folder
 from ctprep.sources.layout_suggestions import file_layout
 from ctprep.sources.scan import Skipped, SourceScan, fingerprint
@@ -37,12 +38,23 @@ def find_stacks(
                 yield _scan(source, pictures.path(file.name), Pictures.of(pictures.folder, [file]))
         return
     class_folders = _class_folders([pictures.folder.path for pictures in folders])
-    if layout and not {"scan", "slice"}.isdisjoint(layout.fields):
-        class_folders = set()
+    scans_are_stated = layout is not None and not {"scan", "slice"}.isdisjoint(layout.fields)
     for pictures in _joined_parts(folders):
         path = pictures.folder.path
         by_name = layout if layout and not fit_stack_folder(layout, path) else None
-        yield from _FolderOfPictures(source, pictures, path in class_folders).scans(by_name)
+        doubt = None if scans_are_stated else _doubt(pictures, path in class_folders)
+        yield from _FolderOfPictures(source, pictures, doubt).scans(by_name)
+
+
+def _doubt(pictures: Pictures, is_class_folder: bool) -> str | None:
+    """Why pictures that are numbered like slices may still be unrelated."""
+    names, folder_name = pictures.names, posixpath.basename(pictures.folder.path)
+    if is_class_folder:
+        count = counted(len(names), "picture")
+        return f"this class folder directly holds {count}, which may be of different patients"
+    if slice_names.are_patients(names) and not has_number(folder_name):
+        return f"{names[0]} and {names[1]} are named as different patients"
+    return None
 
 
 def _class_folders(paths: Sequence[str]) -> set[str]:
@@ -78,8 +90,8 @@ def _scan(source: str, path: str, pictures: Pictures, problem: str | None = None
 
 
 class _FolderOfPictures:
-    def __init__(self, source: str, pictures: Pictures, is_class_folder: bool) -> None:
-        self._source, self._pictures, self._is_class_folder = source, pictures, is_class_folder
+    def __init__(self, source: str, pictures: Pictures, doubt: str | None) -> None:
+        self._source, self._pictures, self._doubt = source, pictures, doubt
         self._files: dict[str, File] = {file.name: file for file in pictures.files()}
         self._copies: dict[str, list[str]] = defaultdict(list)  # by their original
 
@@ -138,29 +150,24 @@ class _FolderOfPictures:
             elsewhere={name: elsewhere[name] for name in used if name in elsewhere},
             copies=tuple(copies),
         )
-        scan = _scan(self._source, path, pictures, self._problem(path, names, numbers))
+        scan = _scan(self._source, path, pictures, self._problem(names, numbers))
         if not slice_names.are_natural([*map(stem, names)]):
             # The same files in another order are other pixels.
             scan = replace(scan, fingerprint=fingerprint(enumerate(pictures.files())))
         return scan
 
-    def _problem(self, path: str, names: list[str], numbers: list[str]) -> str | None:
-        folder_name = unpacked_name(posixpath.basename(path))
-        layout = None
+    def _problem(self, names: list[str], numbers: list[str]) -> str | None:
+        cause, by_name = self._doubt, ""
         if evidence := slice_names.why_not_one_scan(names, numbers):
             cause = f"{evidence}, so these pictures are not the slices of one scan"
-            layout = file_layout(self._pictures.names)
-        elif self._is_class_folder:
-            cause = (
-                f"this class folder directly holds {counted(len(names), 'picture')}, which may be "
-                "of different patients"
-            )
-        elif slice_names.count_patients(numbers) and not any(map(str.isdigit, folder_name)):
-            cause = f"{names[0]} and {names[1]} are named as different patients"
-        else:
-            return None
-        by_names = f"To sort them into scans by name, use --layout {shlex.quote(layout or '')}. "
-        return (
-            f"{cause}. {by_names if layout else ''}If each picture is a scan, pass "
-            "--single-images; otherwise give each scan a folder of its own"
+            if layout := self._working_layout:
+                by_name = f"To sort them into scans by name, use --layout {shlex.quote(layout)}. "
+        return cause and (
+            f"{cause}. {by_name}If each picture is a scan, pass --single-images; otherwise give "
+            "each scan a folder of its own"
         )
+
+    @cached_property
+    def _working_layout(self) -> str | None:
+        copies = {copy for names in self._copies.values() for copy in names}
+        return file_layout([name for name in self._files if name not in copies])

@@ -93,6 +93,14 @@ def test_no_folders_own_name_reaches_an_anonymous_store():
     assert found("split", splits, anonymous=True) == splits
 
 
+@pytest.mark.parametrize("folders", ["train/covid/a train/Smith/b", "train/covid/a Smith/covid/b"])
+def test_an_anonymous_store_says_how_to_keep_a_folders_name(folders):
+    stacks(*folders.split())
+    assert advice() == ""
+    assert suggested(advice(anonymous=True)) == "{split}/{label}/{scan}"
+    assert "Smith" not in advice(anonymous=True)
+
+
 def suggested(text):
     return shlex.split(text.partition("--layout ")[2].rstrip("."))[0].rstrip(",")
 

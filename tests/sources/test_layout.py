@@ -143,6 +143,7 @@ def test_several_patients_in_a_folder_fail_with_a_layout_that_works(starts, end,
     "paths",
     [
         "x/2020.01.24.919183-p27-132.png x/2020.02.10.20021584-p6-52%0.png x/kjr-21-e24-p1-3.png",
+        "x/a-p3-89%0.png x/a-p3-89%1.png x/b-p27-132.png x/b-p27-133.png x/kjr-p1-3.png",
         "x/patient_1.png x/patient_2.png x/patient_3.png",
         "x/smith.png x/li.png x/garcia.png",
         "x/12_40.png x/340_7.png x/871_93.png",
