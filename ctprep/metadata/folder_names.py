@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ctprep.metadata.folder_words import NOT_A_CLASS, FolderWords, Levels, named_by_source
 from ctprep.params import ReadOptions
@@ -17,7 +17,6 @@ from ctprep.sources.layout_suggestions import (
 from ctprep.sources.scan import SourceScan
 from ctprep.support.text import counted, some_of
 from ctprep.support.vocabulary import (
-    TEST,
     TRAIN,
     VAL,
     class_in,
@@ -95,43 +94,48 @@ def layout_advice(
     paths = {scan.id: scan_levels(scan) for scan in scans if scan.reader and not scan.problem}
     private = _kept_private(source, scans, no_label, fields) if anonymous else []
     if named := [paths[name] for name in private if name in paths]:
-        depth = usual_depth(named)
-        alike = [path for path in paths.values() if len(path) == depth]
+        layout = folder_layout(_levels_like(named, paths))
         return [
             f"For {counted(len(named), 'scan')}, a folder's own name was not made a label or a "
             "split, since the store is anonymous.",
             "If those names identify nobody, keep them with, for example, --layout "
-            f"{shlex.quote(folder_layout(names_by_level(alike)))}.",
+            f"{shlex.quote(layout)}.",
         ]
 
     def needs_label(name: str) -> bool:
         is_held_out = fields[name].get("split", TRAIN) not in (TRAIN, VAL)
         return not is_held_out and NOT_A_CLASS.isdisjoint(map(simplified, paths[name][:-1]))
 
-    lacking = {
-        "label": [paths[s.id] for s in no_label if s.id in paths and needs_label(s.id)],
-        "split": [paths[s.id] for s in no_split if s.id in paths],
-    }
-    has_patients = all(scan.series for scan in scans)  # from the headers
-    for field, without in lacking.items():
-        if not without or (depth := usual_depth(without)) < 2:
-            continue
-        alike = [path for path in paths.values() if len(path) == depth]
-        levels = names_by_level(alike)
-        layout = folder_layout(levels)
-        parts = layout.split("/")
-        if f"{{{field}}}" in parts or (
-            field == "label" and "{patient}" in parts and not has_patients
-        ):
-            fitting = f", which fits {len(alike):,} of the {len(paths):,} scans"
-            gap = "" if f"{{{field}}}" in parts else " Labels can come from a table, with --labels."
-            return [
-                f"No {field} for {counted(len(without), 'scan')}. The folder levels are "
-                f"{_shown(levels)}.{gap}",
-                f"State what the levels mean with, for example, --layout {shlex.quote(layout)}"
-                f"{fitting * (len(alike) < len(paths))}.",
-            ]
-    return []
+    unlabelled = [paths[s.id] for s in no_label if s.id in paths and needs_label(s.id)]
+    unsplit = [paths[scan.id] for scan in no_split if scan.id in paths]
+    # Labels often come from a table. The folders may still say who the patient is.
+    patient = [] if all(scan.series for scan in scans) else ["{patient}"]
+    return _advice("label", unlabelled, paths, patient) or _advice("split", unsplit, paths, [])
+
+
+def _levels_like(some: Sequence[Levels], paths: dict[str, Levels]) -> list[list[str]]:
+    """The names at each level of those `paths` that are as deep as most of `some`."""
+    depth = usual_depth(some)
+    return names_by_level([path for path in paths.values() if len(path) == depth])
+
+
+def _advice(
+    field: str, lacking: Sequence[Levels], paths: dict[str, Levels], also_useful: list[str]
+) -> list[str]:
+    """For the scans that lack `field`, unless the folders have nothing to offer."""
+    if not lacking:
+        return []
+    levels = _levels_like(lacking, paths)
+    layout = folder_layout(levels)
+    gives_field = f"{{{field}}}" in layout
+    if not gives_field and not any(each in layout for each in also_useful):
+        return []
+    shown = " / ".join(f"[{some_of(names)}]" for names in levels)
+    seen = f"No {field} for {counted(len(lacking), 'scan')}. The folder levels are {shown}."
+    advice = f"State what the levels mean with, for example, --layout {shlex.quote(layout)}"
+    if others := sum(len(path) != len(levels) for path in paths.values()):
+        advice += f" (it does not suit {counted(others, 'scan')} at another depth)"
+    return [seen if gives_field else f"{seen} --labels reads labels from a table.", f"{advice}."]
 
 
 def _kept_private(
@@ -146,16 +150,12 @@ def _kept_private(
     return list({*held_out, *(scan.id for scan in no_label if "label" in fields[scan.id])})
 
 
-def _shown(levels: Iterable[list[str]]) -> str:
-    return " / ".join(f"[{some_of(names)}]" for names in levels)
-
-
 def _passed_over(no_split: Sequence[SourceScan], fields: dict[str, dict[str, str]]) -> list[str]:
     """Scans without a split may be trained on, so a layout must not hide val/ or test/ unseen."""
-    lost = [scan.id for scan in no_split if fields[scan.id].get("split") in (VAL, TEST)]
+    lost = [scan.id for scan in no_split if fields[scan.id].get("split", TRAIN) != TRAIN]
     if not lost:
         return []
     return [
-        f"No split for {counted(len(lost), 'scan')} in validation or test folders, such as "
+        f"No split for {counted(len(lost), 'scan')} in held-out folders, such as "
         f"{lost[0]}. To keep them out of training, write {{split}} at that level of the layout."
     ]
