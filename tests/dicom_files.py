@@ -6,6 +6,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pydicom
+import pytest
+from helpers import assert_same
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, ExplicitVRLittleEndian
 
@@ -25,6 +27,15 @@ def hounsfield(seed=0, slices=10):
 
 def grey(hu, low=-1150, high=350):
     return np.clip(np.round((hu - float(low)) * 255 / (high - low)), 0, 255).astype(np.uint8)
+
+
+CLEAN = grey(hounsfield())
+
+
+def assert_is_clean(scan):
+    assert_same(scan, CLEAN)
+    assert scan.geometry.spacing == pytest.approx((GAP_MM, ROW_MM, COLUMN_MM))
+    np.testing.assert_allclose(scan.geometry.positions[0], ORIGIN, atol=1e-3)
 
 
 def set_pixels(dataset, values):

@@ -14,7 +14,8 @@ def passed_over(scans: Iterable[SourceScan]) -> dict[str, SourceScan]:
     studies = defaultdict(list)
     for scan in scans:
         if scan.series is not None:
-            studies[scan.series.study].append(scan)
+            # Careless anonymisers give one study UID to several patients.
+            studies[scan.series.study, scan.series.patient].append(scan)
     best = {study: _best(members) for study, members in studies.items()}
     return {
         s.id: best[study]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctprep.errors import CtprepError, ScanError
-from ctprep.sources.folder import open_zip
+from ctprep.sources.zips import open_zip
 from ctprep.support.columns import ROLES, column_key, key_kind
 from ctprep.support.tables import from_csv_cell
 

@@ -31,6 +31,10 @@ ADVICE = {
     "skipped-slices": "Fetch the damaged files again.",
     "repeated-slices": "Delete the repeated files, or export the scan again.",
     "mixed-sizes": "Remove any picture that is not one of its slices.",
+    "no-geometry": "Look in `ctprep report` that it is upright and head first; if not, pass "
+    "--orientation. It cannot be measured in millimetres.",
+    "mixed-spacing": "Export it again with one field of view. Its slices are not to one scale, so "
+    "it cannot be measured in millimetres.",
     "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices.",
     "tilt": "Its slices form a sheared volume. Resample it before measuring in 3D.",
 }

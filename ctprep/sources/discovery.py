@@ -9,7 +9,7 @@ from ctprep.errors import CtprepError
 from ctprep.params import ReadOptions
 from ctprep.sources import nifti
 from ctprep.sources.contents import Contents
-from ctprep.sources.dicom.reader import Slice
+from ctprep.sources.dicom.records import Slice
 from ctprep.sources.dicom.series import find_series
 from ctprep.sources.layout import Layout, LayoutError
 from ctprep.sources.layout_fit import MISFITS, keep_fitting

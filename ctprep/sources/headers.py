@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from ctprep.errors import ScanError
 from ctprep.identity import uid_digest
 from ctprep.sources import nifti
+from ctprep.sources.dicom.checksums import with_checksums
 from ctprep.sources.dicom.records import Header, SharedTags
 from ctprep.sources.folder import File, Folder
 from ctprep.support.workers import Workers
 
-CACHE_VERSION = 2  # raise it when parsing changes
+CACHE_VERSION = 3  # raise it when parsing changes
 FILES_A_TASK = 32
 FILES_WORTH_WORKERS = 400  # starting them costs as much as parsing this many
 
@@ -78,6 +79,7 @@ def read_headers(
         for order, i in enumerate(tasks[position]):
             path = files[i][0].below(files[i][1].name)
             results[keys[i]] = headers[order] if error is None else Damaged(f"{path}: {error}")
+    results |= with_checksums(dict(zip(keys, files, strict=True)), results, workers)
     # Damage is not cached, since its message names the file, and the fault may pass.
     sound = {key: each for key, each in results.items() if not isinstance(each, Damaged)}
     return [results[key] for key in keys], HeaderCache(dict(sound))

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctprep.errors import ScanError
-from ctprep.sources.folder import File, Folder, open_zip
+from ctprep.sources.folder import File, Folder
 from ctprep.sources.scan import Skipped, Unreadable
+from ctprep.sources.zips import IS_SPLIT, SPLIT_PART, open_zip
 
 SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
 ZARR_MARKERS = {"zarr.json", ".zgroup", ".zarray"}
@@ -30,6 +31,8 @@ def list_source(source: str, store: str | None = None) -> Iterator[Listed]:
         yield from _list_folder(Folder("", source), store, ())
     elif source.lower().endswith(".zip"):
         yield from _list_zip(Folder("", source))
+    elif SPLIT_PART.search(source):
+        yield Unreadable("", IS_SPLIT)
     else:
         status = os.stat(source)
         parent, name = os.path.split(source)
@@ -80,6 +83,10 @@ def _list_folder(folder: Folder, store: str | None, ancestors: tuple[str, ...]) 
             yield Skipped(HIDDEN, folder.below(name))
         elif name.lower().endswith(".zip"):
             yield from _list_zip(Folder(folder.below(name), entry.path))
+        elif name.lower().endswith(".zip.001"):
+            yield Unreadable(folder.below(name), IS_SPLIT)
+        elif SPLIT_PART.search(name):
+            yield Skipped("parts of split zips", folder.below(name))
         else:
             files.append(File(name, status.st_size, status.st_mtime_ns))
     yield FolderFiles(folder, files)

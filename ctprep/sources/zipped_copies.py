@@ -1,9 +1,8 @@
-"""A download often stays beside what was unpacked from it. DICOM copies are known by their UIDs;
+"""A download often stays beside what was unpacked from it. DICOM has its own check for copies;
 pictures and volumes are compared here, by the checksums that the zip holds."""
 
 import posixpath
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +16,6 @@ from ctprep.support.vocabulary import without_zip
 from ctprep.support.workers import Workers
 
 SAME, DIFFERENT = "same", "different"
-BLOCK_BYTES = 2**20
 BYTES_WORTH_WORKERS = 2**28
 
 # A header and the file of its voxels share a stem, and are compared together.
@@ -88,15 +86,7 @@ def compare(twins: Sequence[Twin], known: Mapping[str, object], workers: Workers
 
 def _verdict(twin: Twin, _threads: int) -> str | None:
     try:
-        same = all(_checksum(twin.unpacked, file.name) == file.stamp for file in twin.files)
+        same = all(twin.unpacked.crc(file.name) == file.stamp for file in twin.files)
     except BadSliceError:
         return None  # both stay, and the one that cannot be read fails
     return SAME if same else DIFFERENT
-
-
-def _checksum(folder: Folder, name: str) -> int:
-    checksum = 0
-    with folder.open(name, buffering=0) as file:
-        while block := file.read(BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

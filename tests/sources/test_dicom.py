@@ -10,12 +10,14 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_files import (
+    CLEAN,
     COLUMN_MM,
     GAP_MM,
     IDENTITY,
     ORIGIN,
     ROOT_UID,
     ROW_MM,
+    assert_is_clean,
     enhanced,
     geometry_flags,
     grey,
@@ -40,14 +42,6 @@ from pydicom.fileset import FileSet
 
 import ctprep
 from ctprep.sources.dicom import header
-
-CLEAN = grey(hounsfield())
-
-
-def assert_is_clean(scan):
-    assert_same(scan, CLEAN)
-    assert scan.geometry.spacing == pytest.approx((GAP_MM, ROW_MM, COLUMN_MM))
-    np.testing.assert_allclose(scan.geometry.positions[0], ORIGIN, atol=1e-3)
 
 
 def test_order_comes_from_the_positions():
@@ -293,7 +287,7 @@ def test_a_file_cut_short_fails_its_scan(length):
 @pytest.mark.parametrize(
     ("tags", "message"),
     [
-        ({"ImagePositionPatient": None}, "where its slices lie"),
+        ({"ImagePositionPatient": None, "InstanceNumber": None}, "where its slices lie"),
         ({"Rows": 60_000, "Columns": 60_000}, "past the limit"),
     ],
 )

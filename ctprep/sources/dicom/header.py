@@ -1,26 +1,21 @@
 """Parsing one file's header, without its pixels."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO
 
 import pydicom
-from pydicom.dataelem import RawDataElement, convert_raw_data_element
-from pydicom.multival import MultiValue
-from pydicom.tag import Tag
 
 from ctprep.errors import BadSliceError
 from ctprep.identity import is_placeholder, patient_digest, uid_digest
+from ctprep.sources.dicom import kinds
+from ctprep.sources.dicom.fields import Fields
 from ctprep.sources.dicom.pixels import BIG_ENDIAN, EXPLICIT, IMPLICIT
-from ctprep.sources.dicom.records import LOCALIZER, Header, SharedTags
+from ctprep.sources.dicom.records import Header, SharedTags
 
 NOT_DICOM = "other files"
-NOT_CT = "DICOM files that are not CT images"
-NOT_HU = "maps computed from CT, which are not in HU"
 
-CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("2", "2.1", "2.2")}
 FRAME_GROUPS = (
     "PlanePositionSequence",
     "PlaneOrientationSequence",
@@ -29,56 +24,6 @@ FRAME_GROUPS = (
     "FrameContentSequence",
     "CTReconstructionSequence",
 )
-_tag = lru_cache(maxsize=None)(Tag)
-
-
-class Fields:
-    """Values by keyword, from the first of some datasets that has them."""
-
-    def __init__(self, *datasets: pydicom.Dataset) -> None:
-        self.datasets = datasets
-
-    def all(self, keyword: str) -> tuple[Any, ...]:
-        for dataset in self.datasets:
-            element = dataset.get_item(_tag(keyword), keep_deferred=True)
-            if isinstance(element, RawDataElement):
-                values = _converted(element._replace(value_tell=0))
-            else:
-                values = _as_tuple(element and element.value)
-            if values:
-                return values
-        return ()
-
-    def text(self, keyword: str) -> str:
-        return "\\".join(str(value).strip(" \0") for value in self.all(keyword))
-
-    def numbers(self, keyword: str, count: int) -> tuple[float, ...] | None:
-        try:
-            values = tuple(map(float, self.all(keyword)))
-        except (TypeError, ValueError):
-            return None
-        return values if len(values) == count and all(map(math.isfinite, values)) else None
-
-    def number(self, keyword: str) -> float | None:
-        return (self.numbers(keyword, 1) or (None,))[0]
-
-    def whole(self, keyword: str) -> int:
-        return int(self.number(keyword) or 0)
-
-
-@lru_cache(maxsize=1024)
-def _converted(raw: RawDataElement) -> tuple[Any, ...]:
-    """Converting costs more than parsing, and most elements are the same in every slice."""
-    element = convert_raw_data_element(raw)
-    if element.VR == "US or SS" and element.value:  # only its bits matter here
-        return (int.from_bytes(element.value[:2], "little"),)
-    return _as_tuple(element.value)
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, MultiValue | list):
-        return tuple(value)
-    return () if value is None or value == "" else (value,)
 
 
 def _parse(file: IO[bytes]) -> pydicom.FileDataset:
@@ -110,45 +55,36 @@ def read_slices(file: IO[bytes], name: str) -> list[Header] | str:
 def read_patient_id(file: IO[bytes]) -> str:
     """For matching and joining in memory, and nothing else. A placeholder is left blank."""
     with warnings.catch_warnings(action="ignore"):
-        patient_id = Fields(_parse(file)).text("PatientID")
+        patient_id = Fields(_parse(file)).patient_id()
     return "" if is_placeholder(patient_id) else patient_id
 
 
 def _headers(dataset: pydicom.FileDataset, file: IO[bytes], name: str) -> list[Header] | str:
     top, meta = Fields(dataset), Fields(dataset.file_meta)
-    kind = top.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID")
-    if kind not in CT_CLASSES:
-        if not kind and dataset.preamble is not None and not top.text("Modality"):
-            raise BadSliceError(f"{name} is cut short in its header")
-        # Converters save true slices as secondary captures; dose sheets have no position.
-        if top.text("Modality") != "CT" or not (
-            top.all("ImagePositionPatient") and top.all("Rows")
-        ):
-            return NOT_CT
-    elif top.text("Modality") not in ("CT", ""):
-        return NOT_CT
-    image_type = top.text("ImageType").upper()
-    if "LOCALIZER" in image_type:
-        return LOCALIZER
-    if top.whole("SamplesPerPixel") > 1 or top.text("PhotometricInterpretation") == "PALETTE COLOR":
-        return NOT_CT
-    offset = file.tell()
-    if not top.whole("Rows") or not top.whole("Columns"):
+    sop_class = top.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID")
+    if not sop_class and dataset.preamble is not None and not top.text("Modality"):
         raise BadSliceError(f"{name} is cut short in its header")
+    image_type = top.text("ImageType").upper()
+    if reason := kinds.reason_to_skip(top, sop_class, image_type):
+        return reason
+    offset, syntax = file.tell(), meta.text("TransferSyntaxUID") or _guessed_syntax(dataset)
 
     headers = []
-    for frame, fields in enumerate(_frames(dataset)):
-        if "DERIVED" in image_type and fields.text("RescaleType") not in ("", "HU", "HU_MOD"):
-            return NOT_HU
+    for frame, fields in enumerate(_frames(top)):
+        units = fields.text("RescaleType").upper()
+        if kinds.is_declared_map(image_type, units):
+            return kinds.NOT_HU
+        tags = _shared_tags(fields, syntax, sop_class, kinds.map_named(image_type, units))
+        if not tags.rows or not tags.columns:
+            raise BadSliceError(f"{name} is cut short in its header")
         temporal = fields.whole("TemporalPositionIdentifier") or fields.whole(
             "TemporalPositionIndex"
         )
         headers.append(
             Header(
-                tags=_shared_tags(
-                    fields, meta.text("TransferSyntaxUID") or _guessed_syntax(dataset)
-                ),
+                tags=tags,
                 position=fields.numbers("ImagePositionPatient", 3),
+                location=fields.number("SliceLocation"),
                 frame=frame,
                 offset=offset,
                 instance=uid_digest(top.text("SOPInstanceUID")),
@@ -164,30 +100,31 @@ def _guessed_syntax(dataset: pydicom.FileDataset) -> str:
     return IMPLICIT if implicit else EXPLICIT if little else BIG_ENDIAN
 
 
-def _frames(dataset: pydicom.Dataset) -> list[Fields]:
+def _frames(top: Fields) -> list[Fields]:
     def groups(items: Sequence[pydicom.Dataset]) -> list[pydicom.Dataset]:
         return [group for item in items for name in FRAME_GROUPS for group in item.get(name, ())]
 
-    if _tag("PerFrameFunctionalGroupsSequence") not in dataset:
-        return [Fields(dataset)]
+    if not top.has("PerFrameFunctionalGroupsSequence"):
+        return [top]
+    (dataset,) = top.datasets
     shared = groups(dataset.get("SharedFunctionalGroupsSequence", ()))
     frames = dataset.PerFrameFunctionalGroupsSequence
     return [Fields(*groups([frame]), *shared, dataset) for frame in frames]
 
 
-def _shared_tags(fields: Fields, syntax: str) -> SharedTags:
+def _shared_tags(fields: Fields, syntax: str, sop_class: str, map_name: str | None) -> SharedTags:
     series = fields.text("SeriesInstanceUID")
     study = uid_digest(fields.text("StudyInstanceUID") or series)
     number, padding = fields.number("SeriesNumber"), fields.number("PixelPaddingValue")
     limit = fields.number("PixelPaddingRangeLimit")
+    birth_date = fields.text("PatientBirthDate")
+    slope, intercept = fields.number("RescaleSlope") or None, fields.number("RescaleIntercept")
     return _interned(
         SharedTags(
             series=uid_digest(series),
             study=study,
-            patient=patient_digest(
-                fields.text("PatientID"), fields.text("PatientBirthDate"), study
-            ),
-            has_birth_date=bool(fields.all("PatientBirthDate")),
+            patient=patient_digest(fields.patient_id(), birth_date, study),
+            has_birth_date=bool(birth_date),
             number=None if number is None else int(number),
             kernel=fields.text("ConvolutionKernel"),
             thickness=fields.number("SliceThickness"),
@@ -200,16 +137,41 @@ def _shared_tags(fields: Fields, syntax: str) -> SharedTags:
             syntax=syntax,
             frames=fields.whole("NumberOfFrames") or 1,
             enhanced=len(fields.datasets) > 1,
+            is_capture=sop_class not in kinds.CT_CLASSES,
             bits_allocated=fields.whole("BitsAllocated"),
             bits_stored=fields.whole("BitsStored"),
+            high_bit=fields.whole("HighBit"),
             signed=fields.whole("PixelRepresentation") == 1,
-            slope=fields.number("RescaleSlope") or 1.0,
-            intercept=fields.number("RescaleIntercept"),
+            slope=slope,
+            intercept=intercept,
+            not_hu=_why_not_hu(fields, slope, intercept, map_name),
             padding=None
             if padding is None
             else (int(padding), int(padding if limit is None else limit)),
         )
     )
+
+
+def _why_not_hu(
+    fields: Fields, slope: float | None, intercept: float | None, map_name: str | None
+) -> str | None:
+    if map_name:
+        return (
+            f"is marked {map_name}, so it is a map computed from CT and not in HU; leave it out "
+            "with --series best or --exclude"
+        )
+    if fields.has("ModalityLUTSequence") and fields.datasets[-1].ModalityLUTSequence:
+        return (
+            "has a Modality LUT, which ctprep does not apply; export the series again with a "
+            "Rescale Slope and Intercept"
+        )
+    for name, value in (("Slope", slope), ("Intercept", intercept)):
+        if value is None and (text := fields.text(f"Rescale{name}")):
+            return (
+                f"has the Rescale {name} '{text[:40]}', which is not one usable number; correct "
+                "the header, or export the series again"
+            )
+    return None
 
 
 @lru_cache(maxsize=256)

@@ -3,8 +3,7 @@
 import struct
 from collections.abc import Iterator
 from io import BytesIO
-from itertools import islice
-from typing import IO
+from typing import IO, NamedTuple, cast
 
 import numpy as np
 
@@ -24,59 +23,100 @@ PIXEL_DATA = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 END_OF_IMAGE = b"\xff\xd9"
 
 
-def read_frames(file: IO[bytes], header: Header, name: str) -> Iterator[np.ndarray]:
-    """The stored values of each frame in turn, (rows, columns)."""
+class Frame(NamedTuple):
+    values: np.ndarray  # as stored, (rows, columns)
+    bits: int  # how many of the low bits are in use
+
+
+def read_frames(file: IO[bytes], header: Header, name: str) -> Iterator[Frame]:
     tags = header.tags
     if tags.bits_allocated not in (8, 16, 32):
         raise ScanError(f"{name} has {tags.bits_allocated}-bit pixels; export it again")
     if tags.syntax not in (IMPLICIT, EXPLICIT, DEFLATED, BIG_ENDIAN, *DECODERS):
         raise ScanError(f"{name} has an unknown transfer syntax; decompress it, as with gdcmconv")
+    order = ">" if tags.syntax == BIG_ENDIAN else "<"
+    dtype = np.dtype(f"{order}{'i' if tags.signed else 'u'}{tags.bits_allocated // 8}")
     if tags.syntax == DEFLATED:
         import pydicom
 
-        file = BytesIO(pydicom.dcmread(file, specific_tags=["PixelData"]).get("PixelData", b""))
+        data = pydicom.dcmread(file, specific_tags=["PixelData"]).get("PixelData", b"")
+        file, length = BytesIO(data), len(data)
     else:
         file.seek(header.offset)
         element = file.read(8)
         if element[:4] not in PIXEL_DATA:
             raise BadSliceError(f"{name} has no pixel data, or is cut short")
-        if element[4:6] in (b"OB", b"OW", b"UN"):
-            file.read(4)  # an explicit VR makes the element's head longer
-    order = ">" if tags.syntax == BIG_ENDIAN else "<"
-    dtype = np.dtype(f"{order}{'i' if tags.signed else 'u'}{tags.bits_allocated // 8}")
-    length = tags.rows * tags.columns * dtype.itemsize
-    count = 0
+        # An explicit VR comes before the length.
+        field = file.read(4) if element[4:6] in (b"OB", b"OW", b"UN") else element[4:]
+        length = int.from_bytes(field, "big" if order == ">" else "little")
     if tags.syntax in DECODERS:
-        for frame in _decompress(file, tags, dtype, name):
-            count += 1
-            yield frame
+        frames = _decompressed(file, tags, dtype, name)
     else:
-        while count < tags.frames and len(data := file.read(length)) == length:
-            count += 1
-            yield np.frombuffer(data, dtype).reshape(tags.rows, tags.columns)
+        frames = _uncompressed(file, length, tags, dtype, name)
+    count = 0
+    for frame in frames:
+        count += 1
+        _check_high_bit(frame, tags, name)
+        yield frame
     if count < tags.frames:
         raise BadSliceError(f"{name} is cut short")
 
 
-def _decompress(
-    file: IO[bytes], tags: SharedTags, dtype: np.dtype, name: str
-) -> Iterator[np.ndarray]:
+def _uncompressed(
+    file: IO[bytes], length: int, tags: SharedTags, dtype: np.dtype, name: str
+) -> Iterator[Frame]:
+    frame_bytes = tags.rows * tags.columns * dtype.itemsize
+    excess = length - tags.frames * frame_bytes
+    if 0 <= excess < frame_bytes:
+        for _ in range(tags.frames):
+            if len(data := file.read(frame_bytes)) < frame_bytes:
+                return
+            values = np.frombuffer(data, dtype).reshape(tags.rows, tags.columns)
+            yield Frame(values, tags.bits_stored)
+        # Zeros, or less than one more row or column, are padding.
+        if excess < min(tags.rows, tags.columns) * dtype.itemsize or not any(file.read(excess)):
+            return
+    raise BadSliceError(
+        f"{name} has {length:,} bytes of pixels, but the size in its header ({tags.columns} × "
+        f"{tags.rows}) needs {length - excess:,}"
+    )
+
+
+def _decompressed(file: IO[bytes], tags: SharedTags, dtype: np.dtype, name: str) -> Iterator[Frame]:
     import imagecodecs
     from pydicom.encaps import generate_frames
+    from pydicom.pixels.utils import get_j2k_parameters
 
-    decode = getattr(imagecodecs, DECODERS[tags.syntax])
-    shape = (tags.rows, tags.columns)
+    decoder, shape = DECODERS[tags.syntax], (tags.rows, tags.columns)
+    decode = getattr(imagecodecs, decoder)
     try:
-        for data in islice(generate_frames(file, number_of_frames=tags.frames), tags.frames):
-            out = bytearray(
-                shape[0] * shape[1] * dtype.itemsize
-            )  # so that no stream can ask for more
+        for number, data in enumerate(generate_frames(file, number_of_frames=tags.frames)):
+            if number == tags.frames:
+                raise ValueError("it holds more frames than its header says")
+            # With this to write into, no stream can ask for more memory.
+            out, bits = bytearray(shape[0] * shape[1] * dtype.itemsize), tags.bits_stored
             if tags.syntax == RLE:
-                values = np.frombuffer(decode(data, dtype, out=out), dtype)
+                values = np.frombuffer(decode(data, dtype, out=out), dtype).reshape(shape)
             elif END_OF_IMAGE in data.rstrip(b"\0")[-16:]:
                 values = decode(data, out=out)
             else:
                 raise ValueError("it is cut short")  # decoders would fill the rest with grey
-            yield values.reshape(shape).astype(dtype, copy=False)
+            if values.shape != shape:
+                raise ValueError(f"its picture is {values.shape}, but its header says {shape}")
+            if decoder == "jpeg2k_decode":  # the stream overrules the header, as in pydicom
+                bits = cast(int, get_j2k_parameters(data).get("precision", bits))
+            yield Frame(values.astype(dtype, copy=False), bits)
     except (ValueError, RuntimeError, EOFError, struct.error) as error:
         raise BadSliceError(f"{name} cannot be decoded ({error})") from None
+
+
+def _check_high_bit(frame: Frame, tags: SharedTags, name: str) -> None:
+    """Like pydicom, we read the low bits, since an odd High Bit is nearly always a slip in the
+    header. It is not one if the values reach above those bits."""
+    if 0 < frame.bits <= tags.high_bit:
+        above = frame.values >> frame.bits
+        if above.max() > 0 or above.min() < -1:
+            raise ScanError(
+                f"{name} keeps its {frame.bits} bits below High Bit {tags.high_bit}, a layout "
+                "that DICOM has retired; export the series again"
+            )

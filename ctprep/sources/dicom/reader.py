@@ -1,36 +1,22 @@
 """One DICOM series as a volume."""
 
+import os
 import threading
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from ctprep.errors import ScanError
 from ctprep.params import ReadOptions
-from ctprep.sources.dicom.pixels import read_frames
-from ctprep.sources.dicom.records import Header, SharedTags
-from ctprep.sources.folder import File, Folder
+from ctprep.sources.dicom.order import POSITION, directions, ordered_by
+from ctprep.sources.dicom.pixels import Frame, read_frames
+from ctprep.sources.dicom.records import Slice
 from ctprep.sources.orientation import Reorientation, geometry_flags
+from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, named_folders
 from ctprep.volume import Geometry, HuScale, SliceVolume, Window
 
 AIR_HU = -1000
-
-
-class Slice(NamedTuple):
-    folder: Folder
-    file: File
-    header: Header
-
-    @property
-    def path(self) -> str:
-        return self.folder.below(self.file.name)
-
-
-def directions(tags: SharedTags) -> tuple[np.ndarray, np.ndarray]:
-    """Unit steps down a column and along a row."""
-    right, down = np.reshape(tags.orientation or (), (2, 3))
-    return down, right
+SPACING_TOLERANCE = 0.002  # one pixel in 512
 
 
 @dataclass(frozen=True)
@@ -40,7 +26,7 @@ class SeriesReader:
     repeats: int  # other images at the same positions, left out
 
     def open(self, window: Window, options: ReadOptions) -> "Series":
-        return Series(self, window)
+        return Series(self, window, options)
 
     def patient_id(self) -> str:
         """Read from a file, since no cache may hold it."""
@@ -51,23 +37,31 @@ class SeriesReader:
 
 
 class Series(SliceVolume):
-    def __init__(self, reader: SeriesReader, window: Window) -> None:
+    def __init__(self, reader: SeriesReader, window: Window, options: ReadOptions) -> None:
         self._slices, self._window = reader.slices, window
-        tags = reader.slices[0].header.tags
-        down, right = directions(tags)
-        self._turn = Reorientation.of(down, right)
+        tags = reader.slices[0].tags
+        axes, order = directions(tags), ordered_by(reader.slices)
+        self._turn = Reorientation.of(*axes) if axes else Reorientation(False, False, False)
         shape = (tags.rows, tags.columns)
-        geometry = None
-        if min(tags.spacing) > 0:
-            positions = np.array([each.header.position for each in reader.slices])
-            steps = (down * tags.spacing[0], right * tags.spacing[1])
-            geometry = self._turn.moved(Geometry(positions, *steps), shape)
         turned = (shape[1], shape[0]) if self._turn.transpose else shape
-        super().__init__([each.path for each in reader.slices], turned, geometry)
+        super().__init__([each.path for each in reader.slices], turned)
         self.unreadable = list(reader.damaged)
-        self.flags = geometry_flags(geometry) if geometry else {}
+        self.flags = _spacing_flags(reader.slices) | _filing_flags(reader.slices)
+        if axes and order == POSITION:
+            self.orientation = None
+            if min(tags.spacing) > 0:
+                positions = np.array([each.header.position for each in reader.slices])
+                steps = (axes[0] * tags.spacing[0], axes[1] * tags.spacing[1])
+                geometry = self._turn.moved(Geometry(positions, *steps), shape)
+                # A geometry has one spacing, so it would misplace the other slices.
+                self.geometry = None if "mixed-spacing" in self.flags else geometry
+                self.flags |= geometry_flags(geometry)
+        else:
+            lacking = "Image Orientation" if order == POSITION else POSITION
+            self.flags["no-geometry"] = f"its headers lack {lacking}; it is ordered by {order}"
         if reader.repeats:
             self.flags["repeated-slices"] = f"left out {reader.repeats} at positions already taken"
+        _check_rescale(reader.slices, options)
         self._ready: dict[int, np.ndarray] = {}
         self._one_at_a_time = threading.Lock()
 
@@ -87,27 +81,71 @@ class Series(SliceVolume):
         first = self._slices[next(iter(indices.values()))]
         loaded = {}
         with first.folder.open(first.file.name) as file:
-            for frame, values in enumerate(read_frames(file, first.header, first.path)):
-                if (index := indices.get(frame)) is not None:
-                    scale = _scale(self._slices[index], values)
-                    loaded[index] = self._hold_hu(
-                        index, self._turn.apply(values), self._window, scale
-                    )
+            for number, frame in enumerate(read_frames(file, first.header, first.path)):
+                if (index := indices.get(number)) is not None:
+                    scale = _scale(self._slices[index], frame)
+                    values = self._turn.apply(frame.values)
+                    loaded[index] = self._hold_hu(index, values, self._window, scale)
             if first.folder.inside is not None:
-                file.read(2**20)  # a zip checks an entry's CRC at its end
+                file.seek(0, os.SEEK_END)  # a zip checks an entry's CRC at its end
         return loaded
 
 
-def _scale(source: Slice, values: np.ndarray) -> HuScale:
-    tags = source.header.tags
-    if tags.intercept is None and not tags.signed:
-        raise ScanError(f"{source.path} has no Rescale Intercept, so no HU; export it again")
-    intercept, padding = tags.intercept or 0.0, None
+def _spacing_flags(slices: tuple[Slice, ...]) -> dict[str, str]:
+    spacings = np.array([each.tags.spacing for each in slices])
+    low, high = spacings.min(axis=0), spacings.max(axis=0)
+    axis = (high - low).argmax()
+    if high[axis] - low[axis] <= SPACING_TOLERANCE * high[axis]:
+        return {}
+    return {"mixed-spacing": f"its pixels are from {low[axis]:.3g} to {high[axis]:.3g} mm wide"}
+
+
+def _filing_flags(slices: tuple[Slice, ...]) -> dict[str, str]:
+    filings = {named_folders(each.folder.path) for each in slices}
+    names = frozenset.union(*filings) - frozenset.intersection(*filings)
+    flags = {}
+    if {POSITIVE, NEGATIVE} <= names:
+        flags["label-conflict"] = "its slices lie in both positive and negative folders"
+    if len(splits := sorted(names & {TRAIN, VAL, TEST})) > 1:
+        flags["split-leak"] = f"its slices lie in {' and '.join(splits)} folders"
+    return flags
+
+
+def _check_rescale(slices: tuple[Slice, ...], options: ReadOptions) -> None:
+    """A slope or intercept is never guessed. With --hu-offset, the user vouches for the values."""
+    for name in ("intercept", "slope"):
+        lacking = [each for each in slices if getattr(each.tags, name) is None]
+        if not lacking:
+            continue
+        fault = f"{lacking[0].path} has no Rescale {name.title()}"
+        if len(lacking) < len(slices):
+            raise ScanError(f"{fault}, unlike the other slices; export the series again")
+        if options.hu_offset is None:
+            offset = _likely_offset(slices[len(slices) // 2])
+            raise ScanError(
+                f"{fault}, so its values cannot be turned into HU. Export the series again; or, "
+                f"if one step in its values is 1 HU, pass --hu-offset {offset}"
+            )
+
+
+def _likely_offset(source: Slice) -> int:
+    """0 for grey levels, or if air is at -1000 already. Otherwise what most scanners add."""
+    with source.folder.open(source.file.name) as file:
+        frame = next(read_frames(file, source.header, source.path))
+    grey = _scale(source, frame).to_grey(frame.values, (AIR_HU - 100, AIR_HU + 400))
+    return (
+        0 if source.tags.bits_allocated == 8 or np.mean((grey > 0) & (grey < 255)) > 0.02 else 1024
+    )
+
+
+def _scale(source: Slice, frame: Frame) -> HuScale:
+    tags, values = source.tags, frame.values
+    slope, intercept, padding = tags.slope or 1.0, tags.intercept or 0.0, None
     if tags.padding is not None:
         # Files give this value as signed or unsigned at will.
         low, high = sorted(np.array(tags.padding).astype(values.dtype).tolist())
         # Padding that reads as air needs no help, and true padding fills the corners.
-        if high * tags.slope + intercept > AIR_HU and low <= values[0, 0] <= high:
+        if high * slope + intercept > AIR_HU and low <= values[0, 0] <= high:
             padding = (low, high)
-    bits = tags.bits_stored if 0 < tags.bits_stored < tags.bits_allocated else None
-    return HuScale(tags.slope, intercept, bits, padding)
+    bits = frame.bits if 0 < frame.bits < tags.bits_allocated else None
+    return HuScale(slope, intercept, bits, padding)

@@ -1,8 +1,17 @@
 """What is kept of a DICOM header. It holds digests, and never a name, an id or a UID."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple, TypeVar
 
+from ctprep.identity import patient_digest, uid_digest
+from ctprep.sources.folder import File, Folder
+
+T = TypeVar("T")
+
+BLANK = uid_digest("")  # a UID that is absent or empty
 LOCALIZER = "localizers and odd-sized images"
+CAPTURE = "screen captures, such as dose sheets and exam summaries"
 
 
 class SharedTags(NamedTuple):
@@ -24,12 +33,24 @@ class SharedTags(NamedTuple):
     syntax: str
     frames: int
     enhanced: bool  # whether each frame has a position of its own
+    is_capture: bool  # a secondary capture, and not a CT image by its class
     bits_allocated: int
     bits_stored: int
+    high_bit: int
     signed: bool
-    slope: float
+    slope: float | None
     intercept: float | None
+    not_hu: str | None  # why its values cannot become HU: the end of a sentence about the file
     padding: tuple[int, ...] | None
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether its PatientID names nobody, so that the study stands in for the patient."""
+        return self.patient.endswith(self.study)
+
+    def in_study(self, study: str) -> "SharedTags":
+        patient = patient_digest("", "", study) if self.is_anonymous else self.patient
+        return self._replace(study=study, patient=patient)
 
 
 class Header(NamedTuple):
@@ -37,8 +58,33 @@ class Header(NamedTuple):
 
     tags: SharedTags
     position: tuple[float, ...] | None
+    location: float | None  # Slice Location
     frame: int
     offset: int  # of the pixel data element in the file
     instance: str
     instance_number: int
     phase: tuple[int, ...]  # temporal position and acquisition number
+    # These two are filled in only where the UIDs do not tell images apart.
+    file_crc: int | None = None
+    pixel_crc: int | None = None
+
+
+class Slice(NamedTuple):
+    folder: Folder
+    file: File
+    header: Header
+
+    @property
+    def path(self) -> str:
+        return self.folder.below(self.file.name)
+
+    @property
+    def tags(self) -> SharedTags:
+        return self.header.tags
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

@@ -1,0 +1,117 @@
+"""Where slices lie along the body, and which of them make one pass of the scanner."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ctprep.sources.dicom.records import SharedTags, Slice
+from ctprep.sources.orientation import GAP_TOLERANCE, JITTER_MM
+
+POSITION, LOCATION, NUMBER = "Image Position", "Slice Location", "Instance Number"
+SAME_POSITION_MM = 0.02
+MOST_UNEVEN_SEAMS = 0.2  # a missing slice makes one; two interleaved volumes make half
+LOSSY = tuple(f".4.{end}" for end in (50, 51, 53, 55, 81, 91, 203))
+
+
+def is_lossy(each: Slice) -> bool:
+    return each.tags.syntax.endswith(LOSSY)
+
+
+def directions(tags: SharedTags) -> tuple[np.ndarray, np.ndarray] | None:
+    """Unit steps down a column and along a row, where the header gives them."""
+    if tags.orientation is None:
+        return None
+    right, down = np.reshape(tags.orientation, (2, 3))
+    return (down, right) if np.cross(down, right).any() else None
+
+
+def ordered_by(slices: Sequence[Slice]) -> str:
+    """The best of the tags that all these slices have."""
+    if all(each.header.position for each in slices):
+        return POSITION
+    locations = {each.header.location for each in slices}
+    return LOCATION if None not in locations and len(locations) > 1 else NUMBER
+
+
+def depths(slices: Sequence[Slice]) -> np.ndarray:
+    """How far towards the head each lies: in millimetres, unless they have only numbers."""
+    tag = ordered_by(slices)
+    if tag == LOCATION:
+        return np.array([each.header.location for each in slices])
+    if tag == NUMBER:
+        return np.array([-each.header.instance_number for each in slices])
+    axes = directions(slices[0].tags)
+    normal = np.cross(*axes) if axes else np.array([0.0, 0.0, 1.0])
+    normal *= np.copysign(1, normal[2]) / np.linalg.norm(normal)
+    return np.array([each.header.position for each in slices]) @ normal
+
+
+def are_one_pass(parts: Sequence[Sequence[Slice]]) -> bool:
+    """Whether these parts fit together: each slice at its own level, and no jump at the seams."""
+    slices = [each for part in parts for each in part]
+    depth = depths(slices)
+    order = np.argsort(depth)
+    gaps = np.diff(depth[order])
+    if len(gaps) < 2 or gaps.min() <= SAME_POSITION_MM:
+        return False
+    seams = np.diff(np.repeat(range(len(parts)), [*map(len, parts)])[order]) != 0
+    usual = np.median(gaps)
+    uneven = np.abs(gaps[seams] - usual) > max(GAP_TOLERANCE * usual, JITTER_MM)
+    steps = np.sign(np.diff([slices[index].header.instance_number for index in order]))
+    follow_one_another = seams.sum() == len(parts) - 1
+    return uneven.mean() <= MOST_UNEVEN_SEAMS and (follow_one_another or len(set(steps)) == 1)
+
+
+def passes(slices: list[Slice]) -> list[list[Slice]]:
+    """Split passes that cover the same stretch of the body; join those that follow one another.
+
+    Each is head first. A few stray images at levels that are taken already are in none.
+    """
+    slices = sorted(slices, key=lambda s: (s.header.phase, is_lossy(s), s.header.instance_number))
+    depth_of = depths(slices).tolist()
+    distinct = sorted(set(depth_of), reverse=True)
+    level_of = {distinct[0]: 0}
+    for above, depth in pairwise(distinct):
+        level_of[depth] = level_of[above] + (above - depth > SAME_POSITION_MM)
+
+    levels = [level_of[depth] for depth in depth_of]
+    if len(set(levels)) == len(slices):
+        by_level = [each for _, each in sorted(zip(levels, slices, strict=True))]
+        steps = np.diff([each.header.instance_number for each in by_level])
+        if (steps > 0).all() or (steps < 0).all():
+            return [by_level]  # one pass, however its acquisitions are numbered
+
+    # A run has at most one slice a level, all of one acquisition.
+    runs: dict[Hashable, dict[int, Slice]] = defaultdict(dict)
+    taken: Counter[Hashable] = Counter()
+    for each, level in zip(slices, levels, strict=True):
+        phase = each.header.phase
+        runs[phase, taken[phase, level]][level] = each
+        taken[phase, level] += 1
+
+    phases: list[dict[int, Slice]] = []
+    for run in runs.values():
+        phase_with_room = next((phase for phase in phases if not _overlap(run, phase)), None)
+        if phase_with_room is None:
+            phases.append(run)
+        else:
+            phase_with_room |= run | phase_with_room
+    longest = max(phases, key=len)
+    kept = [
+        phase
+        for phase in phases
+        if phase is longest
+        or len(phase) >= max(2, len(longest) / 4)
+        or not phase.keys() <= longest.keys()
+    ]
+    return [[phase[level] for level in sorted(phase)] for phase in kept]
+
+
+def _overlap(run: dict[int, Slice], phase: dict[int, Slice]) -> bool:
+    """A few shared slices at a seam are no second pass."""
+    if len(run) == 1:
+        return run.keys() <= phase.keys()
+    low, high = min(phase), max(phase)
+    return sum(low <= level <= high for level in run) > min(len(run), len(phase)) / 4
