@@ -1,6 +1,5 @@
-"""`ctprep crop` on DICOM and NIfTI, against MONAI and TorchIO, on one core."""
+"""`ctprep crop` on DICOM, NIfTI, MetaImage and NRRD, against MONAI and TorchIO, on one core."""
 
-import gzip
 import io
 import shutil
 import sys
@@ -16,6 +15,17 @@ from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGLosslessSV1, generate_uid
 
 from benchmarks.timing import CTPREP, SHARED, print_header, print_row, timed
+
+# The suffix of each kind of volume file, and whether it is compressed.
+VOLUMES = {
+    "nii-gz": (".nii.gz", True),
+    "mha-zlib": (".mha", True),
+    "nrrd-gzip": (".nrrd", True),
+    "nii": (".nii", False),
+    "mha": (".mha", False),
+    "nrrd": (".nrrd", False),
+}
+WITH_PEERS = ("uncompressed", "jpeg-lossless", "nii-gz")
 
 
 def read_series(archive: Path) -> list[pydicom.Dataset]:
@@ -44,14 +54,15 @@ def write_dicom(folder: Path, datasets: list[pydicom.Dataset], copies: int) -> N
             dataset.save_as(folder / str(copy) / f"{number}.dcm")
 
 
-def write_nifti(folder: Path, series: Path, copies: int) -> None:
+def write_volumes(folder: Path, series: Path, copies: int) -> None:
+    """`folder` is named after one of VOLUMES."""
     folder.mkdir()
+    suffix, is_compressed = VOLUMES[folder.name]
     names = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(series))
-    plain = folder.with_suffix(".nii")
-    SimpleITK.WriteImage(SimpleITK.ReadImage(names, SimpleITK.sitkInt16), plain)
-    data = gzip.compress(plain.read_bytes(), 6)
-    for copy in range(copies):
-        (folder / f"{copy}.nii.gz").write_bytes(data)
+    first = folder / f"0{suffix}"
+    SimpleITK.WriteImage(SimpleITK.ReadImage(names, SimpleITK.sitkInt16), first, is_compressed, 6)
+    for copy in range(1, copies):
+        shutil.copy(first, folder / f"{copy}{suffix}")
 
 
 @click.command()
@@ -66,10 +77,11 @@ def main(series: Path, slices: int, peers: bool) -> None:
     total = copies * len(datasets)
     with tempfile.TemporaryDirectory() as scratch:
         sources = {
-            name: Path(scratch, name) for name in ("uncompressed", "jpeg-lossless", "nii-gz")
+            name: Path(scratch, name) for name in ("uncompressed", "jpeg-lossless", *VOLUMES)
         }
         write_dicom(sources["uncompressed"], datasets, copies)
-        write_nifti(sources["nii-gz"], sources["uncompressed"] / "0", copies)
+        for name in VOLUMES:
+            write_volumes(sources[name], sources["uncompressed"] / "0", copies)
         for dataset in datasets:
             compress(dataset)
         write_dicom(sources["jpeg-lossless"], datasets, copies)
@@ -79,7 +91,7 @@ def main(series: Path, slices: int, peers: bool) -> None:
         for name, source in sources.items():
             first, again = (timed(*CTPREP, "crop", source, "--store", out, cores=1) for _ in "12")
             ratios = []
-            for tool in ("monai", "torchio") if peers else ():
+            for tool in ("monai", "torchio") if peers and name in WITH_PEERS else ():
                 shutil.rmtree(out)
                 peer = timed(sys.executable, "-m", "benchmarks.peers", tool, source, out, cores=1)
                 ratios.append(f"{peer.seconds / first.seconds:.1f}×")

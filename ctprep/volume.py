@@ -1,7 +1,10 @@
 """What every reader hands to the cropping steps: 8-bit axial slices, head first."""
 
+import random
+import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +13,9 @@ from ctprep.params import STANDARD_WINDOW, check_size, check_voxels
 from ctprep.support.memory import spare_block
 
 Window = tuple[float, float]
+
+# The HU check sees this many values from each of up to this many slices.
+SAMPLED_VALUES, SAMPLED_SLICES = 1024, 16
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class Volume(ABC):
         self.geometry = geometry
         self.flags: dict[str, str] = {}  # what the reader found odd: kind to detail
         self.unreadable: list[str] = []  # why some files that may be slices are not among them
+        self.values = ValueSample()
         self.hu_offset: int | None = None  # set where the pixels depend on that option
         # The --orientation that the files were taken to have; None where valid headers say it.
         self.orientation: str | None = None if geometry else "IPL"
@@ -111,6 +118,7 @@ class SliceVolume(Volume):
         self, index: int, values: np.ndarray, window: Window, scale: "HuScale"
     ) -> np.ndarray:
         """Hold `values` in `window`, and return them in the standard one."""
+        scale = self.values.note(index, values, scale)
         held = scale.to_grey(values, window, out=self._room(index, values.shape))
         return held if window == STANDARD_WINDOW else scale.to_grey(values, STANDARD_WINDOW)
 
@@ -143,16 +151,29 @@ class HuScale:
         out[...] = self._compute_grey(values, window)
         return out
 
-    def _compute_grey(self, values: np.ndarray, window: Window) -> np.ndarray:
+    def to_hu(self, values: np.ndarray) -> np.ndarray:
+        """`values` as floats, with NaN for padding."""
+        return self._rescaled(values, self.intercept)
+
+    def then(self, other: "HuScale") -> "HuScale":
+        """This scale, followed by the slope and intercept of `other`."""
+        intercept = self.intercept * other.slope + other.intercept
+        return replace(self, slope=self.slope * other.slope, intercept=intercept)
+
+    def _rescaled(self, values: np.ndarray, intercept: float) -> np.ndarray:
         unused = 8 * values.dtype.itemsize - self.bits if self.bits else 0
-        grey = ((values << unused) >> unused if unused else values).astype(np.float64)
+        result = ((values << unused) >> unused if unused else values).astype(np.float64)
+        result *= self.slope
+        result += intercept
+        if self.padding is not None:
+            result[(values >= self.padding[0]) & (values <= self.padding[1])] = np.nan
+        return result
+
+    def _compute_grey(self, values: np.ndarray, window: Window) -> np.ndarray:
         low, high = window
-        grey *= self.slope
-        grey += self.intercept - low
+        grey = self._rescaled(values, self.intercept - low)
         grey *= 255
         grey /= high - low
-        if self.padding is not None:
-            grey[(values >= self.padding[0]) & (values <= self.padding[1])] = 0
         grey[np.isnan(grey)] = 0
         return np.rint(grey.clip(0, 255, out=grey), out=grey).astype(np.uint8)
 
@@ -162,3 +183,45 @@ def _grey_table(scale: HuScale, dtype: np.dtype, window: Window) -> np.ndarray:
     """The grey level of every bit pattern of `dtype`."""
     patterns = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
     return scale._compute_grey(patterns.view(dtype), window)
+
+
+class ValueSample:
+    """A sparse sample of a scan's values before windowing, and the correction that they get."""
+
+    def __init__(self) -> None:
+        # Called once, as soon as the first slice is in the sample.
+        self.choose_correction: Callable[[ValueSample], HuScale] = lambda _: HuScale()
+        self.correction: HuScale | None = None
+        self._slices: dict[int, tuple[np.ndarray, HuScale]] = {}
+        self._one_at_a_time = threading.Lock()
+
+    def note(self, index: int, values: np.ndarray, scale: HuScale) -> HuScale:
+        """Sample slice `index`, and return its `scale` with the correction."""
+        picked = values[_sampled_positions(values.shape)]
+        with self._one_at_a_time:
+            self._slices[index] = picked, scale
+            if self.correction is None:
+                self.correction = self.choose_correction(self)
+        return scale.then(self.correction)
+
+    def hu(self) -> np.ndarray:
+        """What the headers say are HU. The order in which slices were decoded does not matter."""
+        indices = sorted(self._slices)
+        step = -(-len(indices) // SAMPLED_SLICES)
+        chosen = (self._slices[index] for index in indices[step // 2 :: step])
+        return np.concatenate([scale.to_hu(values) for values, scale in chosen])
+
+    def is_8_bit(self) -> bool:
+        """Whether the files hold plain bytes, with no scale to HU."""
+        return all(
+            values.dtype == np.uint8 and (scale.slope, scale.intercept) == (1, 0)
+            for values, scale in self._slices.values()
+        )
+
+
+@lru_cache(maxsize=16)
+def _sampled_positions(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Always the same, but scattered: a regular step could fall on one column."""
+    size = int(np.prod(shape))
+    flat = sorted(random.Random(0).sample(range(size), min(size, SAMPLED_VALUES)))
+    return np.unravel_index(flat, shape)

@@ -17,7 +17,7 @@ from ctprep.support.columns import KEY_KINDS, column_key, key_kind
 from ctprep.support.text import some_of
 from ctprep.support.vocabulary import answer_named, class_named, named_folders, split_named
 
-ENDING = re.compile(r"(\.nii\.gz|\.nii|\.zip)(?=/|#|$)")
+ENDING = re.compile(r"(\.nii\.gz|\.nii|\.mha|\.mhd|\.nrrd|\.nhdr|\.zip)(?=/|#|$)")
 
 Choices = list[list[SourceScan]]  # for each thing that a cell could name, its scans
 

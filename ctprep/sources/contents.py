@@ -14,7 +14,7 @@ from ctprep.support.workers import Workers
 NEVER_OPENED = {
     "other files": ".txt .md .csv .tsv .xlsx .xls .json .xml .html .htm .pdf .doc .docx .py .ipynb",
     "archives that must be unpacked first": ".rar .7z .tar .tgz .tar.gz",
-    "volumes that must be converted to NIfTI first": ".mha .mhd .nrrd .npy .npz .h5 .hdr",
+    "volumes that must be converted to NIfTI first": ".npy .npz .h5 .hdr",
 }
 _SUFFIXES = {reason: tuple(suffixes.split()) for reason, suffixes in NEVER_OPENED.items()}
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.params import ReadOptions
-from ctprep.sources import nifti
 from ctprep.sources.contents import Contents
 from ctprep.sources.dicom.records import Slice
 from ctprep.sources.dicom.series import find_series
@@ -16,6 +15,8 @@ from ctprep.sources.layout_fit import MISFITS, keep_fitting
 from ctprep.sources.layout_suggestions import working_example
 from ctprep.sources.scan import Skipped, SourceScan, Unreadable, by_reason, fingerprint
 from ctprep.sources.stacks import STRAY_PICTURES, find_stacks
+from ctprep.sources.volumes.files import SUFFIXES
+from ctprep.sources.volumes.reader import VolumeReader
 
 # Fewer pictures than this, beside other scans, are figures or previews.
 FEWEST_SLICES_BESIDE_SCANS = 3
@@ -68,10 +69,12 @@ def _volumes(contents: Contents) -> Iterator[SourceScan | Skipped | Unreadable]:
         path = folder.below(file.name)
         if isinstance(header, str):
             yield Skipped(header, path)
-        elif isinstance(header, int):
-            reader = nifti.NiftiReader(folder, file.name)
-            yield SourceScan(path, source, path, "nifti", header, fingerprint([file]), reader)
-        elif file.name.lower().endswith(nifti.SUFFIXES):
+        elif isinstance(header, VolumeReader):
+            kind, digest = header.files.format, fingerprint(header.files.files)
+            yield SourceScan(path, source, path, kind, header.slices, digest, header)
+        elif header is None:  # the data file of a volume
+            continue
+        elif file.name.lower().endswith(SUFFIXES):
             yield Unreadable(path, header.cause)
         else:
             damaged[folder].append(header.cause)

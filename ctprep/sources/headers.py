@@ -1,4 +1,4 @@
-"""Reading the headers of DICOM and NIfTI files: in parallel, and each file only once."""
+"""Reading the headers of DICOM and volume files: in parallel, and each file only once."""
 
 import gzip
 import json
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from ctprep.errors import ScanError
 from ctprep.identity import uid_digest
-from ctprep.sources import nifti
 from ctprep.sources.dicom.checksums import with_checksums
 from ctprep.sources.dicom.records import Header, SharedTags
 from ctprep.sources.folder import File, Folder
+from ctprep.sources.volumes.files import DETACHED_SUFFIXES, SUFFIXES, Located, VolumeFiles
+from ctprep.sources.volumes.reader import VolumeReader, survey
 from ctprep.support.workers import Workers
 
-CACHE_VERSION = 3  # raise it when parsing changes
+CACHE_VERSION = 4  # raise it when parsing changes
 FILES_A_TASK = 32
 FILES_WORTH_WORKERS = 400  # starting them costs as much as parsing this many
 
@@ -24,15 +25,17 @@ class Damaged(NamedTuple):
     cause: str
 
 
-# DICOM slices, a NIfTI file's number of slices, a reason to skip the file, or damage.
-FileHeader = list[Header] | int | str | Damaged
+# DICOM slices, a volume's number of slices, a reason to skip the file, or damage.
+Parsed = list[Header] | int | str | Damaged
+# A volume comes with its reader, and the data file of a detached header is None.
+FileHeader = list[Header] | VolumeReader | str | Damaged | None
 
 
 @dataclass(frozen=True)
 class HeaderCache:
     """What earlier runs parsed of one source. It holds no path, name or identifier."""
 
-    files: dict[str, FileHeader] = field(default_factory=dict)  # by digest of path, size and time
+    files: dict[str, Parsed] = field(default_factory=dict)  # by digest of path, size and time
 
     def to_bytes(self) -> bytes:
         all_tags: dict[SharedTags, int] = {}
@@ -69,11 +72,16 @@ def read_headers(
     files: Sequence[tuple[Folder, File]], cache: HeaderCache, workers: Workers
 ) -> tuple[list[FileHeader], HeaderCache]:
     """What each file holds, and a cache of exactly these files."""
-    keys = [uid_digest(f"{d.location}/{d.inside}/{f.name}/{f.size}/{f.stamp}") for d, f in files]
+    volumes = _volumes_among(files)
+    data_files = {each.data for each in volumes.values()} - {files[i] for i in volumes}
+    keys = [_key(each, volumes.get(i)) for i, each in enumerate(files)]
     results = {key: cache.files[key] for key in keys if key in cache.files}
-    new = [i for i, key in enumerate(keys) if key not in results]
+    new = [i for i, key in enumerate(keys) if key not in results and files[i] not in data_files]
     tasks = [new[start : start + FILES_A_TASK] for start in range(0, len(new), FILES_A_TASK)]
-    items, weights = [[files[i] for i in task] for task in tasks], [*map(len, tasks)]
+    items, weights = (
+        [[volumes.get(i, files[i]) for i in task] for task in tasks],
+        [*map(len, tasks)],
+    )
     outcomes = workers.run(_read_each, items, weights, "headers", "files", FILES_WORTH_WORKERS)
     for position, headers, error in outcomes:
         for order, i in enumerate(tasks[position]):
@@ -82,17 +90,43 @@ def read_headers(
     results |= with_checksums(dict(zip(keys, files, strict=True)), results, workers)
     # Damage is not cached, since its message names the file, and the fault may pass.
     sound = {key: each for key, each in results.items() if not isinstance(each, Damaged)}
-    return [results[key] for key in keys], HeaderCache(dict(sound))
+    found: list[FileHeader] = []
+    for i, key in enumerate(keys):
+        parsed = None if files[i] in data_files else results[key]
+        found.append(VolumeReader(volumes[i], parsed) if isinstance(parsed, int) else parsed)
+    return found, HeaderCache(dict(sound))
 
 
-def _read_each(files: list[tuple[Folder, File]], _threads: int) -> list[FileHeader]:
-    return [_read_header(folder, file.name) for folder, file in files]
+def _volumes_among(files: Sequence[Located]) -> dict[int, VolumeFiles]:
+    """By position. Detached headers are read on every run, since no cache may hold a name."""
+    volumes = {
+        i: VolumeFiles(folder, file)
+        for i, (folder, file) in enumerate(files)
+        if file.name.lower().endswith(SUFFIXES)
+    }
+    detached = [i for i in volumes if files[i][1].name.lower().endswith(DETACHED_SUFFIXES)]
+    listed = {each[0].below(each[1].name): each for each in files} if detached else {}
+    return volumes | {i: volumes[i].with_data_file(listed) for i in detached}
 
 
-def _read_header(folder: Folder, name: str) -> FileHeader:
+def _key(located: Located, volume: VolumeFiles | None) -> str:
+    """It changes when the file does, or its data file."""
+    folder, file = located
+    data = f"/{volume.data[1]}" if volume and volume.data else ""
+    return uid_digest(
+        f"{folder.location}/{folder.inside}/{file.name}/{file.size}/{file.stamp}{data}"
+    )
+
+
+def _read_each(files: list[Located | VolumeFiles], _threads: int) -> list[Parsed]:
+    return [_read_header(each) for each in files]
+
+
+def _read_header(source: Located | VolumeFiles) -> Parsed:
+    folder, name = source[0], source[1].name
     try:
-        if name.lower().endswith(nifti.SUFFIXES):
-            return nifti.count_slices(folder, name)
+        if isinstance(source, VolumeFiles):
+            return survey(source)
         from ctprep.sources.dicom.header import read_slices
 
         with folder.open(name) as file:

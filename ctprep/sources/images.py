@@ -76,12 +76,12 @@ class Pictures:
                     f"{self.path(copy.name)} is named as a copy of {original}, but differs from "
                     "it. The folder may hold two scans; give each a folder of its own"
                 )
-        return Stack(self, window, options)
+        return Stack(self, window)
 
 
 class Stack(SliceVolume):
-    def __init__(self, pictures: Pictures, window: Window, options: ReadOptions) -> None:
-        self._pictures, self._window, self._options = pictures, window, options
+    def __init__(self, pictures: Pictures, window: Window) -> None:
+        self._pictures, self._window = pictures, window
         first_shape = next(self._shapes(), (1, 1))
         super().__init__([*map(pictures.path, pictures.names)], first_shape)
         if gaps := gaps_in_numbering(pictures.names):
@@ -119,14 +119,7 @@ class Stack(SliceVolume):
             held = self._room(index, values.shape)
             held[...] = values
             return held
-        if self._options.hu_offset is None:
-            raise ScanError(
-                f"{name} has {8 * values.dtype.itemsize}-bit values ({values.min()} to "
-                f"{values.max()}), and images do not say how those relate to HU; pass "
-                "--hu-offset N, where HU = value - N (often 1024 or 32768; 0 for true HU)"
-            )
-        self.hu_offset = self._options.hu_offset
-        return self._hold_hu(index, values, self._window, HuScale(intercept=-abs(self.hu_offset)))
+        return self._hold_hu(index, values, self._window, HuScale())
 
     def _refuse_other_window(self, name: str) -> None:
         if self._window != STANDARD_WINDOW:

@@ -42,7 +42,7 @@ class _Reoriented(Volume):
         # A slice that is cut across many files is named after their folder.
         names = files if code[0] in "IS" else [posixpath.commonpath(files) or "."] * slices
         super().__init__(names[:: self._step], (rows, columns))
-        self.flags, self.unreadable = source.flags, source.unreadable
+        self.flags, self.unreadable, self.values = source.flags, source.unreadable, source.values
         self.orientation = code
 
     def _place(self, index: int) -> int:
@@ -59,9 +59,7 @@ class _Turned(_Reoriented):
         super().__init__(source, code, source.files)
 
     def load(self, index: int) -> np.ndarray:
-        image = np.ascontiguousarray(self._turn.apply(self._source.load(self._place(index))))
-        self.hu_offset = self._source.hu_offset
-        return image
+        return np.ascontiguousarray(self._turn.apply(self._source.load(self._place(index))))
 
     def stored(self, index: int) -> np.ndarray:
         return self._turn.apply(self._source.stored(self._place(index)))
@@ -90,7 +88,6 @@ class _Resliced(_Reoriented):
             raise ScanError(f"no slice can be read, such as {unreadable[0]}")
         super().__init__(source, code, files)
         self.unreadable = [*source.unreadable, *unreadable]
-        self.hu_offset = source.hu_offset
 
     def _cut(self, slices: list[np.ndarray], index: int) -> np.ndarray:
         line = (slice(None),) * (self._axes[0] - 1) + (self._place(index),)

@@ -182,7 +182,7 @@ def test_16_bit_images_need_their_offset(suffix, channels):
         cv2.imwrite(f"data/scan/{index}.{suffix}", np.dstack([values] * channels))
     cause = only_failure(skip_bad_slices=True)
     assert f"0.{suffix}" in cause and "--hu-offset" in cause
-    assert crop(hu_offset=1024).cropped == 1
+    assert "--hu-offset 32768" in only_failure(hu_offset=1024)
     assert_same(only_scan(hu_offset=32768), phantom.volume())
 
 

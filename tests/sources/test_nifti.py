@@ -1,3 +1,4 @@
+import gzip
 import itertools
 from pathlib import Path
 
@@ -102,7 +103,6 @@ def test_another_window():
     ("values", "message"),
     [
         (grey(hounsfield()) / np.float32(255), "0 to 1, so they are not HU"),
-        ((hounsfield() > 0).astype(np.uint8), "mask"),
         (np.stack([hounsfield()] * 3), "3 time points"),
     ],
 )
@@ -112,9 +112,41 @@ def test_volumes_that_are_not_one_ct_fail(values, message):
     assert "scan.nii.gz" in cause and message in cause
 
 
-def test_a_file_without_orientation_fails():
+def test_a_file_without_orientation_needs_the_option():
     write(nibabel.Nifti1Image(hounsfield().T, None))
-    assert "neither a qform nor an sform" in only_failure()
+    assert "--orientation" in only_failure()
+    assert_same(only_scan(orientation="IPL"), grey(hounsfield()))
+
+
+@pytest.mark.parametrize("fault", [{"quatern_b": 2}, {"quatern_c": np.nan}, {"qform_code": 77}])
+def test_a_faulty_qform_does_not_spoil_a_good_sform(fault):
+    path = write(nifti(), "scan.nii")
+    header = nibabel.Nifti1Header(path.read_bytes()[:348])
+    header.set_qform(nifti().affine, code=1)
+    for field, value in fault.items():
+        header[field] = value
+    path.write_bytes(header.binaryblock + path.read_bytes()[348:])
+    assert_same(only_scan(), grey(hounsfield()))
+
+
+@pytest.mark.parametrize("tail", [b"\0" * 512, b"\n", b"<html>", b"\x1f\x8b junk"])
+def test_bytes_after_the_gzip_stream_are_ignored(tail):
+    path = write(nifti())
+    path.write_bytes(path.read_bytes() + tail)
+    assert_same(only_scan(), grey(hounsfield()))
+
+
+@pytest.mark.parametrize("step", [200, 65_280])
+def test_many_gzip_members(step):
+    data, path = nifti().to_bytes(), write(nifti())
+    path.write_bytes(b"".join(gzip.compress(data[i : i + step]) for i in range(0, len(data), step)))
+    assert_same(only_scan(), grey(hounsfield()))
+
+
+def test_a_wrong_checksum_fails():
+    path = write(nifti())
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    assert "damaged" in only_failure()
 
 
 @pytest.mark.parametrize("name", ["scan.nii", "scan.nii.gz"])

@@ -1,0 +1,1 @@
+"""Volume files: NIfTI, MetaImage and NRRD. Each format describes its header for one reader."""
