@@ -38,7 +38,7 @@ class Folder:
                 with open_entry(self.location, f"{self.inside}/{name}".lstrip("/")) as entry:
                     yield cast(IO[bytes], io.BufferedReader(entry) if buffering else entry)
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
-            cause = getattr(error, "strerror", None) or error
+            cause = getattr(error, "strerror", None) or str(error) or "it is cut short"
             raise BadSliceError(f"{self.below(name)} cannot be read: {cause}") from None
 
     def read(self, name: str, size: int) -> bytes:

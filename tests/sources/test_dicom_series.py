@@ -67,6 +67,11 @@ def test_a_series_without_positions_is_ordered_by_what_it_has(order, lacking):
     assert scan.geometry is None and order in scan.flags["no-geometry"]
 
 
+def test_orientation_turns_a_series_without_positions_that_is_numbered_from_the_feet():
+    save("data/scan", series(hounsfield()[::-1], ImagePositionPatient=None))
+    assert_same(only_scan(orientation="SPL"), CLEAN)
+
+
 def test_a_series_without_an_orientation():
     save("data/axial", series(ImageOrientationPatient=None))
     coronal = series(number=2, ImageOrientationPatient=None)

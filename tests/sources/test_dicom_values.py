@@ -83,6 +83,8 @@ def test_a_rescale_that_is_no_number_fails(keyword, text):
 @pytest.mark.parametrize(
     ("values", "absent", "offset"),
     [
+        (STORED.astype("u2"), ["RescaleSlope", "RescaleIntercept"], 1024),
+        (STORED, ["RescaleIntercept"], 1024),
         (STORED - 1024, ["RescaleSlope", "RescaleIntercept"], 0),
         (STORED, ["RescaleSlope"], 0),
     ],

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctprep.errors import ScanError
+from ctprep.methods import hounsfield
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.order import POSITION, directions, ordered_by
 from ctprep.sources.dicom.pixels import Frame, read_frames
@@ -121,21 +122,18 @@ def _check_rescale(slices: tuple[Slice, ...], options: ReadOptions) -> None:
         if len(lacking) < len(slices):
             raise ScanError(f"{fault}, unlike the other slices; export the series again")
         if options.hu_offset is None:
-            offset = _likely_offset(slices[len(slices) // 2])
-            raise ScanError(
-                f"{fault}, so its values cannot be turned into HU. Export the series again; or, "
-                f"if one step in its values is 1 HU, pass --hu-offset {offset}"
-            )
+            raise ScanError(f"{fault}, and {_advice(slices[len(slices) // 2])}")
 
 
-def _likely_offset(source: Slice) -> int:
-    """0 for grey levels, or if air is at -1000 already. Otherwise what most scanners add."""
+def _advice(source: Slice) -> str:
+    """The end of a message that names the --hu-offset which suits this slice."""
     with source.folder.open(source.file.name) as file:
         frame = next(read_frames(file, source.header, source.path))
-    grey = _scale(source, frame).to_grey(frame.values, (AIR_HU - 100, AIR_HU + 400))
-    return (
-        0 if source.tags.bits_allocated == 8 or np.mean((grey > 0) & (grey < 255)) > 0.02 else 1024
-    )
+    try:
+        hounsfield.correction(_scale(source, frame).to_hu(frame.values.ravel()), None)
+    except ScanError as error:
+        return str(error)
+    return "ctprep does not guess it. To use the values as they stand, pass --hu-offset 0"
 
 
 def _scale(source: Slice, frame: Frame) -> HuScale:
