@@ -1,58 +1,36 @@
-"""A store in S3, or on a server that speaks its protocol.
-
-Credentials and the endpoint come from boto3's usual places, in each process that needs them.
-"""
+"""A store in S3, or on a server that speaks its protocol."""
 
 import os
 import posixpath
-import tempfile
-import threading
-import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
-import boto3
 from boto3.s3.transfer import TransferConfig
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
-from ctprep.errors import StorageError, StoreError
+from ctprep.errors import StoreError
 from ctprep.store.files import Files, R, T
+from ctprep.store.s3_client import CONNECTIONS, client, download, error_code, guarded, reporting
+from ctprep.store.s3_lock import Lease
 from ctprep.support.prefetch import read_ahead
 
-CONNECTIONS = 16
 SPOOL_BYTES = 32 * 2**20  # a longer object waits on disk for its upload
 PART_BYTES = 64 * 2**20
 RANGE_BYTES = 16 * 2**20  # neighbouring slices are fetched together up to this
-# A writer renews its lock this often. A lock that stands still for four beats was left by a kill.
-BEAT_SECONDS = 3.0
-
-_creating = threading.Lock()
 
 
-@lru_cache(maxsize=1)
-def _client_for(_process: int, _environment: tuple[str | None, ...]) -> Any:
-    config = Config(
-        max_pool_connections=8 * CONNECTIONS,
-        connect_timeout=10,
-        read_timeout=30,
-        retries={"mode": "standard"},
-    )
-    return boto3.session.Session().client("s3", config=config)
+class _Upload(SpooledTemporaryFile[bytes]):
+    """Calls `guard` for each block that is sent, so that a stalled upload is not finished."""
 
+    def __init__(self, guard: Callable[[], None]) -> None:
+        super().__init__(SPOOL_BYTES)
+        self._guard = guard
 
-def _client() -> Any:
-    """One for each process, since connections do not survive a fork."""
-    names = ("AWS_ENDPOINT_URL", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
-    with _creating:
-        return _client_for(os.getpid(), tuple(map(os.environ.get, names)))
-
-
-def _code(error: ClientError) -> str:
-    return str(error.response.get("Error", {}).get("Code"))
+    def read(self, size: int = -1, /) -> bytes:
+        self._guard()
+        return super().read(size)
 
 
 class S3Files(Files):
@@ -64,7 +42,7 @@ class S3Files(Files):
         if not prefix or any(character in self._bucket for character in "@:") or "?" in prefix:
             raise StoreError("write the store as s3://BUCKET/NAME.zarr, with no credentials in it")
         self._prefix = f"{prefix}/"
-        self._lock_lost = False
+        self._lease: Lease | None = None
 
     def beside(self, suffix: str) -> str:
         return os.path.basename(super().beside(suffix))
@@ -72,20 +50,13 @@ class S3Files(Files):
     def _at(self, name: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + name}
 
-    @contextmanager
-    def _reporting(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (BotoCoreError, ClientError, ValueError) as error:
-            code = _code(error) if isinstance(error, ClientError) else None
-            if code == "NoSuchKey":
-                raise FileNotFoundError(self.path(name)) from None
-            kind = StoreError if code == "NoSuchBucket" else StorageError
-            raise kind(f"cannot use {self.path(name)}: {error}") from None
+    def _require_lease(self) -> None:
+        if self._lease is not None:
+            self._lease.require()
 
     def read(self, name: str) -> bytes:
-        with self._reporting(name):
-            return bytes(_client().get_object(**self._at(name))["Body"].read())
+        with reporting(self.path(name)):
+            return download(**self._at(name))[0]
 
     def read_ranges(self, name: str, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
         runs: list[list[tuple[int, int]]] = []
@@ -97,12 +68,12 @@ class S3Files(Files):
 
         def fetch(run: list[tuple[int, int]]) -> list[bytes]:
             start, data = run[0][0], b""
-            with self._reporting(name):
+            with reporting(self.path(name)):
                 try:
                     span = f"bytes={start}-{sum(run[-1]) - 1}"
-                    data = _client().get_object(**self._at(name), Range=span)["Body"].read()
+                    data = download(**self._at(name), Range=span)[0]
                 except ClientError as error:
-                    if _code(error) != "InvalidRange":
+                    if error_code(error) != "InvalidRange":
                         raise
             return [data[offset - start : offset - start + length] for offset, length in run]
 
@@ -110,23 +81,21 @@ class S3Files(Files):
             yield from parts
 
     def write(self, name: str, parts: Iterable[Any], *, sync: bool = False) -> None:
-        if self._lock_lost:
-            raise self.busy()
-        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:
+        with _Upload(self._require_lease) as spool:
             for part in parts:
                 spool.write(part)
             is_long = spool.tell() > 16 * PART_BYTES
             spool.seek(0)
-            with self._reporting(name):
+            with reporting(self.path(name)), guarded(self._require_lease):
                 if is_long:
                     config = TransferConfig(multipart_chunksize=PART_BYTES, use_threads=False)
-                    _client().upload_fileobj(spool, **self._at(name), Config=config)
+                    client().upload_fileobj(spool, **self._at(name), Config=config)
                 else:
-                    _client().put_object(**self._at(name), Body=spool)
+                    client().put_object(**self._at(name), Body=spool)
 
     def delete(self, name: str) -> None:
-        with self._reporting(name):
-            _client().delete_object(**self._at(name))
+        with reporting(self.path(name)), guarded(self._require_lease):
+            client().delete_object(**self._at(name))
 
     def delete_tree(self, name: str) -> None:
         for found in self._sizes_below(name):
@@ -134,8 +103,8 @@ class S3Files(Files):
 
     def _pages(self, name: str, **options: str) -> list[dict[str, Any]]:
         prefix = f"{self._prefix}{name}".rstrip("/") + "/"
-        with self._reporting(name):
-            paginator = _client().get_paginator("list_objects_v2")
+        with reporting(self.path(name)):
+            paginator = client().get_paginator("list_objects_v2")
             return list(paginator.paginate(Bucket=self._bucket, Prefix=prefix, **options))
 
     def _sizes_below(self, name: str) -> dict[str, int]:
@@ -158,53 +127,10 @@ class S3Files(Files):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        def swap(old: str | None) -> str | None:
-            """Write a new token if the lock is still as it was, and return its tag."""
-            condition = {"IfMatch": old} if old else {"IfNoneMatch": "*"}
-            with self._reporting(name):
-                try:
-                    reply = _client().put_object(
-                        **self._at(name), Body=uuid.uuid4().bytes, **condition
-                    )
-                except ClientError as error:
-                    if _code(error) in (
-                        "PreconditionFailed",
-                        "ConditionalRequestConflict",
-                        "NoSuchKey",
-                    ):
-                        return None
-                    raise
-            return str(reply["ETag"])
-
-        def current() -> str | None:
-            with suppress(FileNotFoundError), self._reporting(name):
-                return str(_client().get_object(**self._at(name))["ETag"])
-            return None
-
-        found = current()
-        for _ in range(8 if found else 0):
-            time.sleep(BEAT_SECONDS / 2)
-            if current() != found:
-                raise self.busy()
-        tag = swap(found)
-        if tag is None:
-            raise self.busy()
-        done = threading.Event()
-
-        def renew() -> None:
-            nonlocal tag
-            while tag and not done.wait(BEAT_SECONDS):
-                with suppress(StoreError):  # the run's own requests report a server that is down
-                    tag = swap(tag)
-            self._lock_lost = tag is None
-
-        renewing = threading.Thread(target=renew, daemon=True)
-        renewing.start()
-        try:
-            yield
-        finally:
-            done.set()
-            renewing.join()
-            with suppress(StoreError):
-                if tag:
-                    self.delete(name)
+        lease = Lease.new(self._bucket, self._prefix + name)
+        with lease.held(self.busy()):
+            self._lease = lease
+            try:
+                yield
+            finally:
+                self._lease = None

@@ -1,22 +1,28 @@
 """A store on a real MinIO server, on loopback, with test keys."""
 
 import os
+import pickle
 import signal
 import subprocess
+import threading
+import time
 import uuid
 
 import boto3
 import pytest
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.retries.standard import ExponentialBackoff
 from helpers import CTPREP, TINY, contents, crop, free_port, program, run, start, wait_until
+from s3_proxy import Proxy
 from torch.utils.data import DataLoader
 
 import ctprep
-from ctprep.store import s3
+from ctprep.store import s3, s3_lock
 from ctprep.store.verify import verify
 from train import SliceDataset, fit
 
 KEY, SECRET = "test-key", "test-secret-0123"
+LOCK = "index/writer.lock"
 
 
 class Server:
@@ -95,10 +101,20 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def store(server, monkeypatch):
-    monkeypatch.setattr(s3, "BEAT_SECONDS", 0.5)
+    monkeypatch.setattr(s3_lock, "BEAT_SECONDS", 0.5)
     bucket = uuid.uuid4().hex
     server.client.create_bucket(Bucket=bucket)
     return f"s3://{bucket}/data.zarr"
+
+
+@pytest.fixture
+def proxy(server, monkeypatch):
+    monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
+    with Proxy(server.port) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        yield proxy
+        proxy.shutdown()
 
 
 def test_every_command_gives_what_a_local_store_gives(dataset, server, store):
@@ -158,7 +174,7 @@ def test_a_stop_in_mid_write_resumes_to_the_same_store(busy, server, store, vict
 
 
 def test_a_second_writer_is_refused(dataset, store):
-    with s3.S3Files(store).lock("index/writer.lock"):
+    with s3.S3Files(store).lock(LOCK):
         assert "another ctprep run" in run("crop", "--store", store, status=2).stderr
     assert crop(store=store).cropped == 4
 
@@ -170,3 +186,103 @@ def test_wrong_addresses_and_keys_are_clear_errors(dataset, server, store, monke
     assert "not a ctprep store" in run("crop", "--store", store, "--overwrite", status=2).stderr
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "another")
     assert "InvalidAccessKeyId" in run("stats", "--store", store, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ("cut", "GET", "data.zarr/zarr.json"),
+        ("slow down", "PUT", "c.0.0.0", 3),
+        ("no reply", "PUT", "c.0.0.0"),
+        ("no reply", "PUT", LOCK),
+        ("no reply", "DELETE", LOCK),
+    ],
+    ids=str,
+)
+def test_a_passing_fault_does_not_end_the_run(dataset, server, store, proxy, fault):
+    crop("data/val/covid", store)
+    left = proxy.fail(*fault)
+    for where in (store, "data.zarr"):
+        assert crop("data/val/covid", where, overwrite=True).cropped == 1
+    assert not left and server.contents(store) == contents("data.zarr")
+
+
+def test_a_cut_range_is_read_again_and_a_lasting_fault_is_an_error(store, proxy):
+    files = s3.S3Files(store)
+    files.write("a", [b"0123456789"])
+    left = proxy.fail("cut", "GET", "/a")
+    assert list(files.read_ranges("a", [(2, 6)])) == [b"234567"] and not left
+    for how in ("cut", "slow down", "no reply"):
+        proxy.fail(how, "GET", "/a", times=100)
+        with pytest.raises(ctprep.StoreError, match="cannot use"):
+            files.read("a")
+
+
+def test_the_lock_is_still_renewed_after_a_lost_reply(server, store, proxy):
+    files = s3.S3Files(store)
+    with files.lock(LOCK):
+        left = proxy.fail("no reply", "PUT", LOCK)
+        wait_until(lambda: not left)
+        proxy.requests.clear()
+        wait_until(lambda: sum(method == "PUT" for method, _ in proxy.requests) >= 3)
+        files.write("a", [b"1"])
+    assert server.contents(store) == {"a": b"1"}
+
+
+def test_a_worker_reads_the_lock_once_a_beat_and_not_for_each_task(store, proxy, monkeypatch):
+    monkeypatch.setattr(s3_lock, "BEAT_SECONDS", 600)
+    files = s3.S3Files(store)
+    with files.lock(LOCK):
+        proxy.requests.clear()
+        for name in "abc":
+            pickle.loads(pickle.dumps(files)).write(name, [b"1"])
+        assert [method for method, _ in proxy.requests] == ["GET", "PUT", "PUT", "PUT"]
+
+
+def test_workers_change_nothing_once_their_run_has_failed(server, store):
+    files = s3.S3Files(store)
+    with pytest.raises(KeyboardInterrupt), files.lock(LOCK):
+        worker = pickle.loads(pickle.dumps(files))
+        worker.write("kept/a", [b"1"])
+        raise KeyboardInterrupt
+    with files.lock(LOCK):
+        for change in (lambda: worker.write("b", [b"2"]), lambda: worker.delete_tree("kept")):
+            with pytest.raises(ctprep.StoreError, match="no longer holds the lock"):
+                change()
+    assert server.contents(store) == {"kept/a": b"1"}
+
+
+def test_a_change_is_not_sent_again_after_the_lock_is_lost(server, store, proxy):
+    def lose_the_lock(method, path):
+        if method == "DELETE" and path.endswith("/a"):
+            server.client.put_object(Bucket=store.split("/")[2], Key=f"data.zarr/{LOCK}", Body=b"x")
+            time.sleep(s3_lock.BEAT_SECONDS)
+            return "slow down"
+        return None
+
+    files, proxy.fault = s3.S3Files(store), lose_the_lock
+    with files.lock(LOCK):
+        files.write("a", [b"1"])
+        with pytest.raises(ctprep.StoreError, match="no longer holds the lock"):
+            files.delete("a")
+    assert sum(method == "DELETE" for method, _ in proxy.requests) == 1
+    assert server.contents(store) == {"a": b"1", LOCK: b"x"}
+
+
+def test_a_run_that_stalls_and_wakes_leaves_the_next_runs_store_alone(busy, server, store):
+    source, whole = busy
+    code = (
+        "from ctprep.store import s3_lock; from ctprep.cli import main; "
+        f"s3_lock.BEAT_SECONDS = {s3_lock.BEAT_SECONDS}; main()"
+    )
+    options = ["--store", store, "--size", 32, "--jobs", 2]
+    process = start(CTPREP[0], "-c", code, "crop", source, *options)
+    try:
+        wait_until(lambda: any(key.endswith("thumbnails/c.0.0.0") for key in server.keys(store)))
+        os.killpg(process.pid, signal.SIGSTOP)
+        crop(source, store)
+    finally:
+        os.killpg(process.pid, signal.SIGCONT)
+    message = process.communicate(timeout=120)[1]
+    assert process.returncode == 1 and "no longer holds the lock" in message
+    assert "Traceback" not in message and server.contents(store) == whole
