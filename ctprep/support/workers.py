@@ -5,26 +5,25 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ctprep.errors import CtprepError, ScanError, StoreError
+from ctprep.errors import CtprepError
 from ctprep.support.extras import require
-from ctprep.support.memory import keep_freed
 from ctprep.support.progress import progress_bar
+from ctprep.support.tasks import Attempt, T, Task, Work, run_task, try_item
 
 if TYPE_CHECKING:
     from ctprep.support.cluster import Cluster
 
-T = TypeVar("T")
-Work = Callable[[T, int], Any]  # takes an item, and the number of threads that it may use
-
 # Short scans travel in batches of about this many slices, to hide the cost of a task.
 BATCH_WEIGHT = 128
-DIED = "its worker died twice, out of memory or on a damaged file; leave it out"
+DIED = (
+    "its worker died twice, probably from lack of memory or on a damaged file; "
+    "lower --jobs, or leave it out with --exclude"
+)
 
 
 class Outcome(NamedTuple):
@@ -106,14 +105,14 @@ class Workers:
                     threads = max(1, self.count // len(batches))
                     yield from self._run_batches(work, items, batches, threads)
 
-    def _map(self, tasks: Iterator["Task"]) -> Generator[list[Outcome]]:
+    def _map(self, tasks: Iterator[Task]) -> Generator[dict[int, Attempt]]:
         if self._cluster is not None:
-            return self._cluster.map(_run_task, tasks)
+            return self._cluster.map(run_task, tasks)
         from joblib import Parallel, delayed
 
         options = {"return_as": "generator_unordered", "batch_size": 1, "max_nbytes": None}
         start = {"initializer": _prepare_worker, "initargs": (os.getpid(),)}
-        return Parallel(self.count, "loky", **start, **options)(map(delayed(_run_task), tasks))
+        return Parallel(self.count, "loky", **start, **options)(map(delayed(run_task), tasks))
 
     def _run_batches(
         self,
@@ -130,17 +129,17 @@ class Workers:
         def tasks() -> Iterator[Task]:
             for batch in waiting:
                 started.update(dict.fromkeys(batch))
-                yield Task(work, [(i, items[i]) for i in batch], threads, os.getpid())
+                yield Task(work, [(i, items[i]) for i in batch], threads)
 
         broken = True
         while broken:
             results, broken = None, False
             try:
                 results = self._map(tasks())
-                for outcomes in results:
-                    for outcome in outcomes:
-                        del started[outcome.position]
-                        yield outcome
+                for attempts in results:
+                    for position, attempted in attempts.items():
+                        del started[position]
+                        yield Outcome(position, *attempted.reported())
             except BrokenExecutor:
                 broken = True
             finally:
@@ -169,43 +168,25 @@ def _batches(positions: list[int], weights: Sequence[int], share: float) -> list
     return batches
 
 
-@dataclass(frozen=True)
-class Task:
-    """One opaque argument, which Dask does not search for tasks."""
-
-    work: Work[Any]
-    items: list[tuple[int, Any]]
-    threads: int
-    caller: int  # its process id
-
-
-def _run_task(task: Task) -> list[Outcome]:
-    if os.getpid() != task.caller:  # a Dask worker can be a thread of the user's own process
-        keep_freed()
-    return [Outcome(i, *attempt(task.work, item, task.threads)) for i, item in task.items]
-
-
 def attempt(work: Work[T], item: T, threads: int) -> tuple[Any, str | None]:
-    """The result, or why this item failed."""
-    try:
-        return work(item, threads), None
-    except StoreError:
-        raise  # it would fail every other item too
-    except ScanError as error:
-        return None, str(error)
-    except MemoryError:
-        return None, "it does not fit in memory; lower --jobs"
-    except Exception as error:  # decoders raise anything on a damaged file
-        return None, f"{type(error).__name__}: {error}"
+    """Do one item in this process. Returns its result, or why it failed."""
+    return try_item(work, item, threads).reported()
 
 
-def _prepare_worker(parent: int) -> None:
+def _prepare_worker(parent_pid: int) -> None:
     """Leave Ctrl-C to the parent, and never outlive it: the next run may be writing by then."""
+    from multiprocessing import parent_process
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = parent_process()
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.05)
+        # On Windows, getppid never changes, but there loky gives a handle to wait on.
+        if parent is not None and parent.sentinel is not None:
+            parent.join()
+        else:
+            while os.getppid() == parent_pid:
+                time.sleep(0.05)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

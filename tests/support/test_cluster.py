@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -101,3 +102,31 @@ def test_no_scheduler_is_a_clear_error(dataset, monkeypatch):
     with pytest.raises(ctprep.CtprepError, match="no Dask scheduler answers"):
         ctprep.crop(scheduler=f"127.0.0.1:{free_port()}")
     assert not Path("data.zarr").exists()
+
+
+def test_errors_in_workers_reach_the_caller_and_stop_the_waiting_tasks(dask, monkeypatch, capsys):
+    folder = Path.cwd()
+
+    def faulty(item, threads):
+        return 1 // item
+
+    def full_disk(item, threads):
+        (folder / f"{item}.started").touch()
+        time.sleep(0.05)
+        raise ctprep.StoreError("the disk is full")
+
+    monkeypatch.setenv("CTPREP_TRACEBACK", "1")  # the workers have started without it
+    with Workers(scheduler=dask[0]) as workers, Client(dask[0], set_as_default=False) as client:
+        assert "unexpected" in min(workers.run(faulty, range(2), [1, 1])).error
+        assert "in faulty" in capsys.readouterr().err
+        with pytest.raises(ctprep.StoreError, match=r"^the disk is full$"):
+            list(workers.run(full_disk, range(400), [500] * 400))
+        wait_until(lambda: not any(client.processing().values()))
+        assert len(list(Path().glob("*.started"))) < 400
+
+        monkeypatch.setattr(cluster, "ANSWER_SECONDS", 0.5)
+        monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+        client.close()
+        os.killpg(dask[1][0].pid, signal.SIGSTOP)
+        with pytest.raises(ctprep.StoreError, match="scheduler does not answer"):
+            list(workers.run(faulty, range(2), [1, 1]))
