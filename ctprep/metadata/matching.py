@@ -48,6 +48,8 @@ class Matcher:
         columns = sorted(
             filter(key_kind, table.header), key=lambda c: KEY_KINDS.index(key_kind(c) or "")
         )
+        if not columns:
+            raise CtprepError(f"{table.name} needs a header row that names a column `scan`")
         best: tuple[int, str, list[Choices]] = (-1, "", [])
         for column in columns:
             choices = self._choices([row.cells[column] for row in table.rows], key_kind(column))

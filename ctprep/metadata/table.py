@@ -1,135 +1,119 @@
 """A user's CSV or xlsx table, however it was saved."""
 
-import csv
-import io
 import os
-import re
-import warnings
-import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import islice
 
-from ctprep.errors import CtprepError, ScanError
-from ctprep.sources.zips import open_zip
-from ctprep.support.columns import ROLES, column_key, key_kind
-from ctprep.support.tables import from_csv_cell
+from ctprep.errors import CtprepError
+from ctprep.metadata.grids import open_grids
+from ctprep.metadata.header_row import MOST_ROWS_ABOVE_HEADER, HeaderRow, header_rows
+from ctprep.metadata.rows import PackedRows, Row
+from ctprep.support.columns import key_kind
+from ctprep.support.text import some_of
+from ctprep.support.vocabulary import simplified
 
-MAX_TABLE_BYTES = 512 * 2**20
-MOST_ROWS_ABOVE_HEADER = 50
-DELIMITERS = ",;\t|"
-
-
-class Row(NamedTuple):
-    number: int  # as the user's editor counts
-    cells: dict[str, str]
+MAX_ROWS = 4_000_000
 
 
 @dataclass(frozen=True)
 class UserTable:
     name: str
     header: list[str]
-    rows: list[Row]
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()  # for the user, about what the file holds beside this table
 
     def where(self, row: Row) -> str:
         return f"{self.name}, row {row.number}"
 
 
-def read_table(path: str | os.PathLike[str]) -> UserTable:
-    """The table under the row that looks most like its header."""
+def read_table(path: str | os.PathLike[str], *, known: Collection[str] = ()) -> UserTable:
+    """The table under the row that looks most like its header.
+
+    `known` holds the column names that the user stated, which help to find that row. A column
+    with no name can be stated as `column 1`, `column 2` and so on.
+    """
     name = os.fspath(path)
-    try:
-        if os.path.getsize(path) > MAX_TABLE_BYTES:
+    with open_grids(name) as grids:
+        headers = header_rows(grids, set(map(simplified, known)) - {""})
+        if not headers:
+            for grid in grids:
+                list(islice(grid.rows(), MOST_ROWS_ABOVE_HEADER))  # raises if they are malformed
             raise CtprepError(
-                f"{name} is past the limit of {MAX_TABLE_BYTES // 2**20} MiB for a table"
+                f"{name} is empty, at least in its first {MOST_ROWS_ABOVE_HEADER} rows; it needs "
+                "a header row, such as `scan,label`"
             )
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise CtprepError(f"{name}: {error.strerror}") from None
-    grids = _sheets(name) if data.startswith(b"PK\3\4") else _readings(name, data)
+        header = headers[0]
+        if header.looks_like_data():
+            raise CtprepError(
+                f"{name} needs a header row, such as `scan,label`, but row {header.number} looks "
+                "like data. If that row is the header, name its column of scans with --key"
+            )
+        columns = _columns(name, header)
+        rows, unnamed = _read_rows(name, header, columns)
+    return UserTable(name, list(columns), rows, _notes(name, headers, unnamed))
 
-    def likeness(row: list[str]) -> tuple[int, int]:
-        """To a header. A title block may hold a word such as "Name", but fewer known ones."""
-        known = sum(bool(key_kind(cell)) or column_key(cell) in ROLES for cell in row)
-        return known, min(2, sum(map(bool, row)))
 
-    candidates = [
-        (grid, top)
-        for grid in grids
-        for top, row in enumerate(grid[:MOST_ROWS_ABOVE_HEADER])
-        if any(map(key_kind, row))
+def _placeholder(position: int) -> str:
+    return f"column {position + 1}"
+
+
+def _columns(name: str, header: HeaderRow) -> dict[str, int]:
+    """Each column's position. One with no name counts only where it may be the key."""
+    names = [
+        cell or (_placeholder(i) if simplified(_placeholder(i)) in header.stated else "")
+        for i, cell in enumerate(header.cells)
     ]
-    best = max(candidates, key=lambda found: likeness(found[0][found[1]]), default=None)
-    if best is None:
-        raise CtprepError(
-            f"{name} needs a header row that names a column `scan`, `PatientID`, "
-            "`StudyInstanceUID` or `SeriesInstanceUID`"
-        )
-    return _table(name, *best)
-
-
-def _table(name: str, grid: list[list[str]], top: int) -> UserTable:
-    header = grid[top]
-    for column, times in Counter(cell.casefold() for cell in header if cell).items():
+    if not names[0] and not any(map(key_kind, names)) and _has_named_index(header):
+        names[0] = _placeholder(0)
+    for column, times in Counter(cell.casefold() for cell in names if cell).items():
         if times > 1:
-            raise CtprepError(f"{name} has {times} columns called {column!r}; keep one")
-    rows = []
-    for number, cells in enumerate(grid[top + 1 :], top + 2):
-        if any(cells[len(header) :]):
             raise CtprepError(
-                f"{name}, row {number} has more cells than the header; quote any that holds the "
-                "separator"
+                f"{name} has {times} columns called {column!r}; rename or delete all but one"
             )
-        padded = cells + [""] * (len(header) - len(cells))
-        if any(cells) and cells != header:
-            rows.append(Row(number, {h: c for h, c in zip(header, padded, strict=False) if h}))
-    return UserTable(name, [column for column in header if column], rows)
+    return {column: position for position, column in enumerate(names) if column}
 
 
-def _readings(name: str, data: bytes) -> Iterator[list[list[str]]]:
-    """The text, split by each separator in turn."""
-    from charset_normalizer import from_bytes
-
-    decoded = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None or "\0" in (text := str(decoded)):
-        raise CtprepError(f"{name} is neither text nor xlsx; save it as CSV (UTF-8) or xlsx")
-    for delimiter in DELIMITERS:
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            grid = [[from_csv_cell(_tidy(cell)) for cell in row] for row in rows]
-        except csv.Error as error:
-            raise CtprepError(f"{name}, row {rows.line_num}: {error}") from None
-        if text.count('"') % 2 and grid and any("\n" in cell for cell in grid[-1]):
-            raise CtprepError(f"{name}, row {len(grid)} opens a quote that is never closed")
-        yield grid
+def _has_named_index(header: HeaderRow) -> bool:
+    """pandas and R write an unnamed first column, which holds row numbers or else row names."""
+    return any(row[0] and not row[0].isdecimal() for row in header.below)
 
 
-def _tidy(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b").strip()
+def _read_rows(
+    name: str, header: HeaderRow, columns: dict[str, int]
+) -> tuple[PackedRows, list[int]]:
+    """The rows, and the positions of the columns that were left out although they hold values."""
+    rows, unnamed = PackedRows(columns), set()
+    width = max(columns.values()) + 1
+    gaps = set(range(0 if _has_named_index(header) else 1, width)) - set(columns.values())
+    for number, cells in islice(enumerate(header.grid.rows(), 1), header.number, None):
+        if not any(cells) or cells == header.cells:
+            continue
+        if header.grid.sheet is None and any(cells[len(header.cells) :]):
+            raise CtprepError(
+                f"{name}, row {number} has more cells than the header in row {header.number}; "
+                "name every column, and put quotes around any cell that holds the separator"
+            )
+        if len(rows) == MAX_ROWS:
+            raise CtprepError(
+                f"{name} is past the limit of {MAX_ROWS:,} rows for a table; keep one row a scan"
+            )
+        if gaps or len(cells) > width:
+            unnamed |= {i for i, cell in enumerate(cells) if cell and (i >= width or i in gaps)}
+        if any(cells[:width]):
+            rows.append(number, cells[:width])
+    return rows, sorted(unnamed)
 
 
-def _sheets(name: str) -> list[list[list[str]]]:
-    import openpyxl
-
-    try:
-        if sum(info.file_size for info in open_zip(name)[1].values()) > MAX_TABLE_BYTES:
-            raise ScanError(f"it expands past the limit of {MAX_TABLE_BYTES // 2**20} MiB")
-        with open(name, "rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in sheets:
-                sheet.reset_dimensions()  # some programs record them wrongly
-            return [[[*map(_shown, row)] for row in sheet.iter_rows()] for sheet in sheets]
-    except (ScanError, zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise CtprepError(f"{name} cannot be read as xlsx ({error}); save it again") from None
-
-
-def _shown(cell: Any) -> str:
-    """A cell as the spreadsheet shows it: 7.0 as 7, and as 007 where it is formatted so."""
-    value = cell.value
-    if isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0:
-        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
-        return f"{int(value):0{digits}}"
-    return "" if value is None else _tidy(str(value)).removesuffix(" 00:00:00")
+def _notes(name: str, headers: list[HeaderRow], unnamed: list[int]) -> list[str]:
+    notes = []
+    if unnamed:
+        listed = some_of(list(map(_placeholder, unnamed)))
+        notes.append(f"{name}: values with no name in the header row were not read ({listed}).")
+    if others := [repr(h.grid.sheet) for h in headers[1:] if h.grid.sheet and h.has_key]:
+        notes.append(
+            f"{name}: only the sheet {headers[0].grid.sheet!r} was read, and not "
+            f"{some_of(others)}. To use another sheet, save it as a file of its own."
+        )
+    return notes
