@@ -3,6 +3,9 @@
 A lock that stops changing is taken over. Its owner may only have stalled, so each of the owner's
 processes reads the lock before it changes the store, and trusts what it read for one beat.
 A new owner waits for two beats, until all such trust has run out.
+
+The object is never deleted. MinIO ignores If-Match on an absent object, so a stalled owner's
+renewal would bring its lock back.
 """
 
 import threading
@@ -16,13 +19,14 @@ from typing import NamedTuple
 from botocore.exceptions import ClientError
 
 from ctprep.errors import StorageError, StoreError
-from ctprep.store.s3_client import client, download, error_code, guarded, reporting
+from ctprep.store.s3_client import client, download, error_code, reporting
 
 BEAT_SECONDS = 3.0
 STALE_BEATS = 4
 HANDOVER_BEATS = 2
 CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-NO_OWNER = b""
+# What stands in place of an owner once a run has ended. After a failure, workers may still run.
+FINISHED, FAILED = b"finished", b"failed"
 
 # When this process last saw each owner in its lock. Every task unpickles a Lease of its own.
 _confirmed: dict[bytes, float] = {}
@@ -74,13 +78,13 @@ class Lease:
 
     def _take(self, busy: StoreError) -> str:
         found = self._read()
-        if found and found.owner != NO_OWNER:
+        if found and found.owner not in (FINISHED, FAILED):
             for _ in range(2 * STALE_BEATS):
                 time.sleep(self.beat_seconds / 2)
                 if self._read() != found:
                     raise busy
         etag = self._replace(found.etag if found else None, self.owner)
-        if etag and found:
+        if etag and found and found.owner != FINISHED:
             time.sleep(HANDOVER_BEATS * self.beat_seconds)
             etag = self._replace(etag, self.owner)
         if etag is None:
@@ -93,11 +97,9 @@ class Lease:
             with suppress(StoreError):  # the run's own requests report a server that is down
                 etag = self._replace(etag, self.owner)
         with suppress(StoreError):
-            if succeeded.is_set():
-                with reporting(self.url), guarded(self._confirm):
-                    client().delete_object(Bucket=self.bucket, Key=self.key)
-            elif etag:  # workers may still be running, so the next owner must wait for them
-                self._replace(etag, NO_OWNER)
+            # A renewal that seemed to fail may have changed the ETag.
+            if etag := self._own_etag():
+                self._replace(etag, FINISHED if succeeded.is_set() else FAILED)
 
     def _confirm(self) -> None:
         asked = time.time()
