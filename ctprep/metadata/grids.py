@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -57,9 +58,21 @@ def _require_small(name: str, size: int) -> None:
 def _as_utf8(name: str, data: bytes) -> bytes:
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # These settings take the first encoding that fits. Judged by its looks, a table in UTF-8
+    # can pass for Windows-1252.
+    decoded = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        preemptive_behaviour=False,
+    ).best()
     if decoded is None or "\0" in (text := str(decoded)):
-        raise CtprepError(f"{name} is neither text nor xlsx; save it as CSV (UTF-8) or xlsx")
+        raise CtprepError(
+            f"{name} is neither text nor xlsx: it holds NUL bytes, or has an unknown encoding; "
+            "save it as CSV (UTF-8) or xlsx"
+        )
     return text.encode()
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from ctprep import CtprepError
 from ctprep.metadata import grids, table
@@ -46,6 +45,13 @@ def test_what_a_csv_writer_wrote_is_read_back(rows, delimiter, quoting):
     assert [(row.number, dict(row.cells)) for row in read_table("t.csv").rows] == [
         (number, dict(zip(header, row, strict=True))) for number, row in tidy if any(row)
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("value", ["€0", "±", "µ°–ß", "Köln"])
+def test_symbols_survive_in_every_encoding(value, encoding):
+    Path("t.csv").write_bytes(("scan,size\n" + f"0,{value}\n" * 60).encode(encoding))
+    assert cells(read_table("t.csv")) == [{"scan": "0", "size": value}] * 60
 
 
 @pytest.mark.parametrize("known", [(), ["folder id"], ["FINDING"]])
