@@ -3,6 +3,7 @@ import itertools
 import os
 import shutil
 import tracemalloc
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -285,3 +286,19 @@ def test_real_files(shared):
     assert_same(only_scan(), grey(SimpleITK.GetArrayFromImage(expected)))
     series, volume = cropped(shared / "annotated" / "ibsi.zip", "ibsi.zarr")
     np.testing.assert_array_equal(series.read(), volume.read())
+
+
+def test_a_smooth_windowed_volume_is_not_a_mask(real):
+    top_of_head = real("thca-whole-body")[:6]
+    write("scan.mha", itk_image(top_of_head))
+    assert_same(only_scan(), top_of_head)
+
+
+def test_a_damaged_zip_entry_is_not_a_bad_slice():
+    with zipfile.ZipFile("scans.zip", "w") as archive:
+        archive.write(write("scan.mha", itk_image(hounsfield().repeat(4, axis=0))), "scan.mha")
+    data = bytearray(Path("scans.zip").read_bytes())
+    data[-1000] ^= 1
+    Path("scans.zip").write_bytes(data)
+    cause = only_failure("scans.zip")
+    assert "scan.mha cannot be read" in cause and "--skip-bad-slices" not in cause

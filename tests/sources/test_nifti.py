@@ -119,7 +119,7 @@ def test_a_file_without_orientation_needs_the_option():
 
 
 @pytest.mark.parametrize("fault", [{"quatern_b": 2}, {"quatern_c": np.nan}, {"qform_code": 77}])
-def test_a_faulty_qform_does_not_spoil_a_good_sform(fault):
+def test_a_faulty_qform_does_not_spoil_a_good_sform(fault, caplog):
     path = write(nifti(), "scan.nii")
     header = nibabel.Nifti1Header(path.read_bytes()[:348])
     header.set_qform(nifti().affine, code=1)
@@ -127,6 +127,7 @@ def test_a_faulty_qform_does_not_spoil_a_good_sform(fault):
         header[field] = value
     path.write_bytes(header.binaryblock + path.read_bytes()[348:])
     assert_same(only_scan(), grey(hounsfield()))
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("tail", [b"\0" * 512, b"\n", b"<html>", b"\x1f\x8b junk"])

@@ -13,6 +13,7 @@ MOST_LABELS = 160
 FEW_LABELS = 16
 # In a picture, noise makes most runs of equal values one voxel long.
 MOST_LONE_VOXELS = 0.4
+SAMPLED_RUNS = 4096
 
 
 def is_label_mask(slabs: Iterable[np.ndarray], scale: HuScale) -> bool:
@@ -21,7 +22,8 @@ def is_label_mask(slabs: Iterable[np.ndarray], scale: HuScale) -> bool:
     runs = lone = 0
     for slab in slabs:
         starts = np.flatnonzero(slab[1:] != slab[:-1]) + 1
-        values = scale.to_hu(np.unique(np.append(slab[starts[:4096]], slab[0])))
+        sampled = starts[:: 1 + len(starts) // SAMPLED_RUNS]
+        values = scale.to_hu(np.unique(np.append(slab[sampled], slab[0])))
         # A writer's rescaling to fit the type leaves whole numbers slightly off.
         if not (values.min() > -0.01 and np.allclose(values, values.round(), 0, 0.01)):
             return False

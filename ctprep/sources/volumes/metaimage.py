@@ -45,7 +45,8 @@ def describe(file: IO[bytes]) -> VolumeHeader:
         raise unsupported(f"its voxels are of the type {kind}")
 
     sizes = [int(size) for size in fields["DimSize"].split()]
-    count = len(sizes)
+    if not 0 < (count := len(sizes)) == int(fields["NDims"]):
+        raise ValueError("its DimSize does not match its NDims")
     directions = numbers("TransformMatrix Rotation Orientation", np.eye(count))  # a row an axis
     spacing = numbers("ElementSpacing ElementSize", np.ones(count))
     origin = numbers("Offset Position Origin", np.zeros(count))

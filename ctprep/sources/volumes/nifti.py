@@ -1,5 +1,6 @@
 """The header of a NIfTI-1 or NIfTI-2 file, parsed by nibabel."""
 
+import logging
 import math
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ FORMS_AGREE_MM = 0.1
 EXTENSION_FLAG_BYTES = 4
 
 
+@np.errstate(invalid="ignore")  # damaged headers hold NaN
 def describe(file: IO[bytes]) -> VolumeHeader:
     from nibabel.spatialimages import HeaderDataError
 
@@ -51,8 +53,8 @@ def _parse(stream: Plain | Decompressed) -> Any:
         block += stream.read(kind.sizeof_hdr - len(block))
         if kind.may_contain_header(block):
             header = kind(block, check=False)
-            with nibabel.imageglobals.LoggingOutputSuppressor():
-                header.check_fix()
+            # Its notes on what it mended name no file. Real damage still raises an error.
+            header.check_fix(logger=logging.Logger("nibabel", level=logging.CRITICAL + 1))
             return header
     raise ScanError("it has no NIfTI header; fetch it again or leave it out")
 
@@ -63,7 +65,6 @@ def _forms_disagree(header: Any) -> bool:
     if not (header["sform_code"] and header["qform_code"]):
         return False
     try:
-        with np.errstate(invalid="ignore"):
-            return bool((abs(header.get_sform() - header.get_qform()) > FORMS_AGREE_MM).any())
+        return bool((abs(header.get_sform() - header.get_qform()) > FORMS_AGREE_MM).any())
     except (ValueError, HeaderDataError):
         return False  # a qform that is not a rotation says nothing against the sform

@@ -56,6 +56,8 @@ def describe(file: IO[bytes]) -> VolumeHeader:
         dtype = dtype.newbyteorder(fields["endian"].lower())
 
     sizes = fields["sizes"].tolist()
+    if not 0 < len(sizes) == fields["dimension"]:
+        raise ValueError("its sizes do not match its dimension")
     axes, affine, identity = _space(fields, len(sizes))
     start = 0 if "datafile" in fields else file.tell()
     return VolumeHeader(

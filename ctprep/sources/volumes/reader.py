@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctprep.errors import ScanError
+from ctprep.errors import BadSliceError, ScanError
 from ctprep.params import STANDARD_WINDOW, ReadOptions, check_size
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.sources.volumes import masks
@@ -74,12 +74,16 @@ class FileVolume(Volume):
         super().__init__([files.path] * slices, (rows, columns), geometry)
         self.flags = (geometry_flags(geometry) if geometry else {}) | header.flags
         self.orientation = header.identity or self.orientation
+        self._memory = spare_block.take(len({STANDARD_WINDOW, window}) * slices * rows * columns)
         self._greys: dict[Window, np.ndarray] = {}
         self._one_at_a_time = threading.Lock()
 
     def load(self, index: int) -> np.ndarray:
         with self._one_at_a_time:  # the first slice that is needed brings the whole file
-            self._greys = self._greys or self._read()
+            try:
+                self._greys = self._greys or self._read()
+            except BadSliceError as error:  # no other slice of this file can be read either
+                raise ScanError(f"{error}; fetch it again") from None
         return np.ascontiguousarray(self._greys[STANDARD_WINDOW][index])
 
     def stored(self, index: int) -> np.ndarray:
@@ -92,7 +96,6 @@ class FileVolume(Volume):
     def _read(self) -> dict[Window, np.ndarray]:
         header, windows = self._header, {STANDARD_WINDOW, self._window}
         size = len(windows) * math.prod(header.shape)
-        self._memory = spare_block.take(size)
         greys = dict(zip(windows, self._memory[:size].reshape(len(windows), -1), strict=True))
         for number, slab in enumerate(self._source.slabs(header)):
             scale = self.values.note(number, slab, header.scale)
