@@ -55,6 +55,7 @@ class Volume(ABC):
         self.flags: dict[str, str] = {}  # what the reader found odd: kind to detail
         self.unreadable: list[str] = []  # why some files that may be slices are not among them
         self.values = ValueSample()
+        self.is_single_image = False  # whether the user said that each picture is a scan
         self.hu_offset: int | None = None  # set where the pixels depend on that option
         # The --orientation that the files were taken to have; None where valid headers say it.
         self.orientation: str | None = None if geometry else "IPL"

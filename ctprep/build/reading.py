@@ -26,6 +26,7 @@ def read_and_measure(
         volume = reader.open(params.hu_window, options)
         volume.values.choose_correction = choose
         volume = oriented(volume, options.orientation)
+        volume.is_single_image = bool(options.single_images)
         skip = options.skip_bad_slices
         return volume, measure(volume, params, threads=threads, skip_bad_slices=skip)
 

@@ -9,7 +9,7 @@ from ctprep.support import command
 if TYPE_CHECKING:
     from ctprep.quality.findings import Finding
 
-MOST_SHOWN = 10
+MOST_SHOWN = 5
 
 
 @click.command()
@@ -53,8 +53,17 @@ def _described(kind: str, findings: list["Finding"]) -> str:
     from ctprep.support.text import one_line, some_of
 
     lines = [f"{kind} ({len(findings):,}). {findings[0].advice}"]
-    for finding in findings[:MOST_SHOWN]:
-        lines.append("  " + ": ".join(filter(None, [some_of(finding.scans, 4), finding.detail])))
-    if len(findings) > MOST_SHOWN:
-        lines.append(f"  and {len(findings) - MOST_SHOWN:,} more; --format json lists them all")
+    for scans, detail in _rows(findings):
+        lines.append("  " + ": ".join(filter(None, [some_of(scans, 4), detail])))
     return "\n".join(map(one_line, lines)) + "\n"
+
+
+def _rows(findings: list["Finding"]) -> list[tuple[list[str], str]]:
+    """A row for each finding or, if there are many, one row for them all."""
+    if len(findings) <= MOST_SHOWN:
+        return [(finding.scans, finding.detail) for finding in findings]
+    first = findings[0]
+    if all(len(f.scans) == 1 and f.detail == first.detail for f in findings):
+        return [([finding.scans[0] for finding in findings], first.detail)]
+    others = f"and {len(findings) - 1:,} more; --format json lists them all"
+    return [(first.scans, f"{first.detail} ({others})")]

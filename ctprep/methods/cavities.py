@@ -28,6 +28,10 @@ class Cavities(NamedTuple):
     trunk: np.ndarray  # its convex hull, as a mask
     trunk_area: int
 
+    @property
+    def mask(self) -> np.ndarray:
+        return (self.areas > 0).take(self.labels)
+
 
 def usual_levels(small: np.ndarray) -> tuple[int, int]:
     """The median grey of what is dark and of what is bright, inside the field of view."""

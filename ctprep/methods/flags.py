@@ -1,168 +1,128 @@
 """What one scan's pixels show to be wrong with it. A few small slices are enough to tell."""
 
 from collections import Counter
-from itertools import chain
 from math import ceil
 
+import cv2
 import numpy as np
 
-from ctprep.methods.cavities import AIR, Cavities, find_cavities, tissue_level, usual_levels
+from ctprep.methods.appearance import appearance_flags, is_inverted
+from ctprep.methods.cavities import AIR, SOFT_WINDOW_TISSUE, SQUARE, Cavities, find_cavities
 from ctprep.methods.crop import QUALITY_SIDE, Measured
 from ctprep.methods.lungs import LEAST_LUNG_SHARE, lung_share
+from ctprep.methods.orientation_flags import orientation_flags
+from ctprep.methods.sample import Sample, evenly
+from ctprep.methods.sequence import MANY_SLICES, disorder_flags, jump_flags
 from ctprep.methods.thumbnails import shrink
 from ctprep.support.text import some_of
 from ctprep.volume import Volume
 
 FEWEST_SLICES = 10
-SPREAD_SAMPLE, WINDOW_SAMPLE = 12, 5
+# Fewer slices cannot show how the body lies, nor that it has no lung.
+FEWEST_JUDGED = 8
+WINDOW_SAMPLE = 5
 MOST_LUNG_CUT = 0.05
-# Medians in the standard window: air and lung, and fat and muscle.
-USUAL_DARK, USUAL_BRIGHT = range(AIR // 2, 90), range(168, 216)
-MOST_AIR = 45
-# Detail down a picture against across it: above 0.6 in axial slices, even stretched ones, and
-# less in reformats, whose rows come from thick slices.
-SMEARED = 0.56
+SOME_LUNG_SHARE = 0.07  # of the trunk, which one small lung still fills
 
 
 def flags_of(measured: Measured, volume: Volume) -> dict[str, str]:
     """Kind to detail, with what the reader found."""
-    is_axial = volume.geometry is not None
-    small = measured.small
-    spread = shrink(small[_evenly(0, len(small), SPREAD_SAMPLE)], QUALITY_SIDE)
-    levels = usual_levels(spread)
-    level = tissue_level(*levels)
-    flags = _appearance(spread, *levels, is_axial)
+    flags = _pixel_flags(measured, volume) | _bookkeeping(measured)
+    count = len(measured.areas)
+    if count < FEWEST_SLICES and not (count == 1 and volume.is_single_image):
+        flags["few-slices"] = f"it has only {count}"
+    return flags | volume.flags
 
-    rows = _evenly(*measured.window, WINDOW_SAMPLE)
-    slices = [find_cavities(image, level) for image in shrink(small[rows], QUALITY_SIDE)]
-    has_lung = measured.lungs_found
-    if has_lung is None:
-        others = (find_cavities(image, level) for image in spread)
-        shares = map(lung_share, chain(slices, others))
-        has_lung = any(share >= LEAST_LUNG_SHARE for share in shares)
-    if not has_lung and flags.keys().isdisjoint(("pre-cropped", "masked", "non-axial")):
+
+def _pixel_flags(measured: Measured, volume: Volume) -> dict[str, str]:
+    small = measured.small
+    sample = Sample(small)
+    if np.ptp(sample.images) <= 2 and np.ptp(small) <= 2:
+        return {"no-lung": "its slices are blank"}
+    if is_inverted(sample.images):  # which would mislead every other check
+        return {"inverted": "air is bright and tissue is dark"}
+    flags = appearance_flags(sample)
+
+    is_judged = len(small) >= FEWEST_JUDGED
+    # Slices that were cut out one by one, to different sizes, no longer line up.
+    lines_up = is_judged and _is_one_size(measured)
+    if volume.geometry is None and (lines_up or len(small) >= MANY_SLICES):
+        flags |= disorder_flags(small)
+    is_one_scan = flags.keys().isdisjoint(("out-of-order", "unrelated-slices"))
+    if lines_up and is_one_scan and sample.tissue.any():
+        if "masked" not in flags or sample.bright >= 100:  # lungs alone show too little
+            found = orientation_flags(sample, volume.orientation)
+            if "non-axial" in found:
+                return found
+            flags |= found
+        if volume.geometry is None and "missing-slices" not in volume.flags:
+            flags |= jump_flags(small)
+
+    rows = evenly(*measured.window, WINDOW_SAMPLE)
+    may_lack_lung = is_judged and flags.keys().isdisjoint(("pre-cropped", "masked"))
+    if may_lack_lung and not measured.lungs_found and not _has_lung(sample, rows):
         flags["no-lung"] = "no lung was found"
-    if (
-        has_lung
-        and "non-axial" not in flags
-        and (cut := _lung_cut(slices, measured, rows)) > MOST_LUNG_CUT
-    ):
+    elif (cut := _lung_cut(measured, rows, sample.level)) > MOST_LUNG_CUT:
         flags["box-cuts-lung"] = (
             f"about {cut:.0%} of the lung on the kept slices is outside the box"
         )
-    if not is_axial and _is_shuffled(small):
-        flags["out-of-order"] = "neighbouring slices are no more alike than distant ones"
-    return flags | _bookkeeping(measured) | volume.flags
-
-
-def _evenly(start: int, stop: int, count: int) -> list[int]:
-    """The middles of `count` equal parts."""
-    count = min(count, stop - start)
-    return [start + (2 * part + 1) * (stop - start) // (2 * count) for part in range(count)]
-
-
-def _appearance(slices: np.ndarray, dark: int, bright: int, is_axial: bool) -> dict[str, str]:
-    lit = slices.max(axis=0) > 2
-    if not lit.any():
-        return {}
-    airy = np.count_nonzero((slices > AIR) & (slices < 100)) / slices.size
-    if (
-        _background(slices) == 0
-        and bright < 100
-        and 0.005 < np.mean(slices > 2) < 0.2
-        and airy > 0.003
-    ):
-        return {"masked": "everything but the lungs is black"}
-    tissue = slices >= tissue_level(dark, bright)
-    if not tissue.any():
-        return {}
-    # Without the black bars that make a picture square.
-    (top, bottom), (left, right) = (np.flatnonzero(lit.any(axis=a))[[0, -1]] for a in (1, 0))
-    framed, tissue = (each[:, top : bottom + 1, left : right + 1] for each in (slices, tissue))
-    amounts = tissue.sum(axis=(1, 2))
-    full = tissue[2 * amounts >= amounts.max()]
-    widths, heights = full.mean(axis=2), full.mean(axis=1)
-    # How much of the body's width reaches the top and bottom, and of its height each side.
-    ends = np.median(widths[:, [0, -1]] / widths.max(axis=1, keepdims=True), axis=0)
-    sides = np.median(heights[:, [0, -1]] / heights.max(axis=1, keepdims=True), axis=0)
-
-    if not is_axial and _runs_lengthwise(framed, full, amounts, ends, sides):
-        return {"non-axial": "the body runs off both ends of the slices, as in a coronal view"}
-    flags = {}
-    is_cropped = min(*ends, *sides) > 0.1 or np.sort([*ends, *sides])[1] > 0.5
-    if is_cropped and full.mean() < 0.99:
-        flags["pre-cropped"] = "the body reaches the edges of the slices"
-    darkest = _percentile(framed[::3], 2)
-    if bright in USUAL_BRIGHT and not is_cropped and _background(slices) == 0 and airy > 0.015:
-        flags["masked"] = "the air around the body is black, as if masked or cut at −1000 HU"
-    elif (
-        dark not in USUAL_DARK or bright not in USUAL_BRIGHT or darkest > MOST_AIR + 15 * is_cropped
-    ):
-        flags["other-window"] = f"dark is near {dark} and tissue near {bright}, not 26–50 and 200"
     return flags
 
 
-def _percentile(values: np.ndarray, percent: int) -> int:
-    return int(np.searchsorted(np.cumsum(np.bincount(values.ravel())), values.size * percent / 100))
-
-
-def _background(slices: np.ndarray) -> int:
-    """Just inside the top of the field of view, where there is nearly always air."""
-    side = slices.shape[1]
-    return _percentile(slices[:, 2 : side // 10, 2 * side // 5 : 3 * side // 5], 70)
-
-
-def _runs_lengthwise(
-    slices: np.ndarray, full: np.ndarray, amounts: np.ndarray, ends: np.ndarray, sides: np.ndarray
-) -> bool:
-    """An axial trunk is an island in its slice, while a reformat's runs off two opposite edges.
-
-    So does one cropped to the lungs, which is why that alone is not enough.
-    """
-    # Whole coronal and sagittal stacks start or end outside the body.
-    passes_through = amounts[[0, -1]].min() < 0.1 * amounts.max()
-    if ends.min() <= 0.15 or ends.max() <= 0.6:
-        lies_on_its_side = sides.min() > 0.15 and sides.max() > 0.6
-        return bool(
-            lies_on_its_side and passes_through and amounts[[0, -1]].max() < amounts.max() / 2
-        )
-    if passes_through or sides.min() < 0.3:
+def _has_lung(sample: Sample, rows: list[int]) -> bool:
+    """A no keeps the scan out of training, so little, dense or very dark lung counts too."""
+    if max(map(lung_share, sample.cavities)) >= LEAST_LUNG_SHARE:
         return True
-    down, across = (np.abs(np.diff(slices.astype(np.int16), 2, axis)).sum() for axis in (1, 2))
-    columns = full.shape[2]
-    has_lung = (full[:, :, columns // 6 : -columns // 6].mean(axis=2) < 0.75).any(axis=0)
-    abdomen = has_lung[::-1].argmax() / len(has_lung)  # the rows below all lung
-    return bool(down < SMEARED * across or abdomen > 0.25)
+    # Dense lung passes for tissue at the usual level, but it is still darker than fat.
+    below_fat = sample.bright - (sample.bright - sample.dark) // 5
+    for image in np.concatenate([shrink(sample.small[rows], QUALITY_SIDE), sample.images]):
+        tries = [find_cavities(image, sample.level)]
+        if sample.level != SOFT_WINDOW_TISSUE:
+            without_streaks = cv2.morphologyEx(image, cv2.MORPH_CLOSE, SQUARE)
+            tries.append(find_cavities(without_streaks, below_fat))
+        if any(_holds_some_lung(cavities, sample.dark) for cavities in tries):
+            return True
+    return False
 
 
-def _is_shuffled(small: np.ndarray) -> bool:
-    if len(small) < 3 * FEWEST_SLICES:
-        return False  # so few may truly lie far apart
-    rows = np.array(_evenly(0, len(small) - 1, 2 * FEWEST_SLICES))
-    here, near, far = (
-        small[each, ::4, ::4].astype(np.int16) for each in (rows, rows + 1, rows - len(small) // 2)
-    )
-    return bool(np.abs(here - near).sum() > 0.7 * np.abs(here - far).sum())
+def _holds_some_lung(cavities: Cavities, dark: int) -> bool:
+    # Where air is black, brightness cannot tell lung from bowel gas.
+    if dark < AIR / 2 and cavities.areas.sum() > LEAST_LUNG_SHARE * cavities.trunk_area:
+        return True
+    if (share := lung_share(cavities)) < SOME_LUNG_SHARE:
+        return False
+    # The gap between two thighs is as large, but it reaches the outline of the body.
+    inside = cv2.erode(cavities.trunk.view(np.uint8), SQUARE).view(bool)
+    return share >= LEAST_LUNG_SHARE or not (cavities.mask & ~inside).any()
 
 
-def _lung_cut(slices: list[Cavities], measured: Measured, rows: list[int]) -> float:
-    total = inside = 0.0
+def _lung_cut(measured: Measured, rows: list[int], level: int) -> float:
+    """The share of the lung on the slices `rows` that lies outside their boxes."""
     scaled = measured.boxes[rows] / measured.shapes[rows].repeat(2, axis=1) * QUALITY_SIDE
-    for cavities, box in zip(slices, scaled.tolist(), strict=True):
+    boxes = [np.s_[int(t) : ceil(b), int(le) : ceil(r)] for t, b, le, r in scaled.tolist()]
+    images = shrink(measured.small[rows], QUALITY_SIDE)
+    # Lung lies within tissue, so a box that holds all the tissue cuts none.
+    if all(
+        np.count_nonzero(tissue[box]) == np.count_nonzero(tissue)
+        for tissue, box in zip(images >= level, boxes, strict=True)
+    ):
+        return 0.0
+    total = inside = 0.0
+    for image, box in zip(images, boxes, strict=True):
+        cavities = find_cavities(image, level)
         if lung_share(cavities) >= LEAST_LUNG_SHARE:
-            top, bottom, left, right = box
-            lung = (cavities.areas > 0).take(cavities.labels)
-            total += np.count_nonzero(lung)
-            inside += np.count_nonzero(lung[int(top) : ceil(bottom), int(left) : ceil(right)])
+            total += np.count_nonzero(cavities.mask)
+            inside += np.count_nonzero(cavities.mask[box])
     return 1 - inside / total if total else 0.0
+
+
+def _is_one_size(measured: Measured) -> bool:
+    return bool((measured.shapes == measured.shapes[0]).all())
 
 
 def _bookkeeping(measured: Measured) -> dict[str, str]:
     flags = {}
-    count = len(measured.areas)
-    if count < FEWEST_SLICES:
-        flags["few-slices"] = f"it has only {count}"
-    if (measured.shapes != measured.shapes[0]).any():
+    if not _is_one_size(measured):
         sizes = sorted({f"{columns} × {rows}" for rows, columns in measured.shapes.tolist()})
         flags["mixed-sizes"] = f"its slices are {some_of(sizes)}"
     pictures = [small.tobytes() for small in measured.small[:, ::2]]

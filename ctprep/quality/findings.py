@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ctprep.params import Params
 from ctprep.quality.duplicates import find_duplicates
 from ctprep.quality.patients import patient_groups
 from ctprep.quality.shortcuts import find_shortcuts
@@ -18,24 +19,32 @@ ADVICE = {
     "duplicate": "Keep one and exclude the rest. The trainer counts them as one patient.",
     "shortcut": "A model can score well without looking at the lungs. Balance the classes in this "
     "respect, and test on data where it does not hold.",
-    "non-axial": "Exclude it, or export the axial series. The trainer does not train on it.",
+    "non-axial": "Export the axial series, or exclude it. The trainer does not train on it.",
     "no-lung": "Look at it in `ctprep report`, and exclude it if it is no chest CT. The trainer "
     "does not train on it.",
+    "inverted": "Export the slices again, with air dark and bone bright.",
+    "orientation": "Look at it in `ctprep report`: the front should be at the top, and the first "
+    "slice nearest the head.",
+    "unrelated-slices": "If each picture is a scan, crop with --single-images. If the file names "
+    "tell the scans apart, describe them with --layout.",
     "box-cuts-lung": "Crop with --method lungs, or with a smaller --k.",
     "pre-cropped": "Crop with --no-spatial, or use the uncropped slices.",
     "masked": "Use the unmasked slices, or make sure that every class is masked alike.",
     "other-window": "Export it from HU at −1150..350, or choose --t for its window.",
     "orientation-conflict": "Look at it in `ctprep report`; if it is flipped, convert it again.",
-    "out-of-order": "Number its files in order from the head, or use the DICOM files.",
+    "out-of-order": "Number its files in order from the head, or use the DICOM files. If they are "
+    "not one scan, crop with --single-images or --layout.",
     "missing-slices": "Fetch the scan again, or accept that its spacing is uneven.",
     "skipped-slices": "Fetch the damaged files again.",
     "repeated-slices": "Delete the repeated files, or export the scan again.",
-    "mixed-sizes": "Remove any picture that is not one of its slices.",
     "no-geometry": "Look in `ctprep report` that it is upright and head first; if not, pass "
     "--orientation. It cannot be measured in millimetres.",
     "mixed-spacing": "Export it again with one field of view. Its slices are not to one scale, so "
     "it cannot be measured in millimetres.",
-    "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices.",
+    "mixed-sizes": "Remove any picture that is not one of its slices. If they are not one scan, "
+    "crop with --single-images or --layout.",
+    "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices. "
+    "If its pictures are unrelated, crop with --single-images.",
     "tilt": "Its slices form a sheared volume. Resample it before measuring in 3D.",
 }
 
@@ -45,10 +54,23 @@ class Finding:
     kind: str
     scans: list[str]
     detail: str
+    advice: str = ""  # what to do about it in this store; `check` fills it in
 
-    @property
-    def advice(self) -> str:
-        return ADVICE[self.kind]
+
+def advice_for(store: Store) -> dict[str, str]:
+    """ADVICE, but with no option that the store was cropped with already."""
+    advice = dict(ADVICE)
+    if store.params.method == "lungs":
+        advice["box-cuts-lung"] = "Look at it in `ctprep report`. --no-spatial keeps whole slices."
+    if store.params.t != Params.t:
+        advice["other-window"] = (
+            "Export it from HU at −1150..350, or look at its box in the report."
+        )
+    if not store.params.spatial:
+        advice["pre-cropped"] = (
+            "They were not cropped again. Make sure that every class was cropped alike."
+        )
+    return advice
 
 
 def check(store: Store) -> list[Finding]:
@@ -67,8 +89,12 @@ def check(store: Store) -> list[Finding]:
     one_each = [members[0] for members in patients.values()]
     findings += [Finding("shortcut", [], detail) for detail in find_shortcuts(one_each)]
     findings += [Finding(kind, [s.id], detail) for s in scans for kind, detail in s.flags.items()]
-    order = {kind: place for place, kind in enumerate(ADVICE)}
-    return sorted(findings, key=lambda finding: order[finding.kind])
+    if all(scan.entry.slices == 1 for scan in scans) and len(scans) > 1:  # then none lacks slices
+        findings = [finding for finding in findings if finding.kind != "few-slices"]
+    advice = advice_for(store)
+    order = {kind: place for place, kind in enumerate(advice)}
+    findings.sort(key=lambda finding: order[finding.kind])
+    return [replace(finding, advice=advice[finding.kind]) for finding in findings]
 
 
 def _side(scan: Scan) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 from ctprep import __version__, sampling
 from ctprep.errors import CtprepError, DamagedScanError, StorageError
 from ctprep.methods import thumbnails
-from ctprep.quality.findings import ADVICE, check
+from ctprep.quality.findings import advice_for, check
 from ctprep.stats.plot import distributions
 from ctprep.stats.tables import tables
 from ctprep.store.reader import Scan, Store
@@ -63,7 +63,7 @@ def _page(store: Store, scans: list[Scan]) -> str:
     distributions(scans).savefig(picture, format="png", dpi=120)
     data = {
         "part": SCANS_A_PART,
-        "advice": ADVICE,
+        "advice": advice_for(store),
         "findings": [[f.kind, [row_of[i] for i in f.scans], f.detail] for f in check(store)],
         "scans": [
             [scan.id, scan.label, scan.split, scan.entry.slices, len(scan), *_figures(scan)]

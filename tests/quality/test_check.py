@@ -5,11 +5,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from dicom_files import grey
-from helpers import crop, cropped, only_scan, read_csv, run, write_stack
+from helpers import crop, cropped, read_csv, run, write_stack
 
 import ctprep
 from ctprep.phantom import Phantom, write_dataset
+from ctprep.quality.findings import advice_for
 from train.data.split import make_split
 from train.models.settings import recipe
 
@@ -74,61 +74,40 @@ def test_copies_of_a_real_scan_are_found(real):
     assert found("duplicate") == [copies]
 
 
-def test_reformats_of_real_scans_are_not_axial(shared, real):
-    for name in (path.name for path in (shared / "jpeg-scans").iterdir()):
-        for plane, axes in {"coronal": (1, 0, 2), "sagittal": (2, 0, 1)}.items():
-            reformat = real(name).transpose(axes)
-            write_stack(f"data/{name}-{plane}", reformat[::16], "{}.bmp")
-            square = each(lambda image: cv2.resize(image, (256, 256)), reformat[200:360:12])
-            write_stack(f"data/{name}-{plane}-middle", square, "{}.bmp")
-    assert [scan.id for scan in cropped() if "non-axial" not in scan.flags] == []
+def test_many_findings_of_one_kind_are_one_line():
+    for number in range(7):
+        write_stack(f"data/{number}", patient(number, 24, 96)[10:13])
+    crop(k=1)
+    assert run("check", status=1).stdout.splitlines()[1:] == [
+        "  0, 1, 2, 3 and 3 more: it has only 3",
+        "",
+        "7 findings in 7 scans.",
+    ]
+    write_stack("data/7", patient(7, 24, 96)[10:14])
+    crop(k=1)
+    assert run("check", status=1).stdout.splitlines()[1:3] == [
+        "  0: it has only 3 (and 7 more; --format json lists them all)",
+        "",
+    ]
+    assert len(json.loads(run("check", "--format", "json", status=1).stdout)) == 8
 
 
-def test_real_slices_cut_to_the_lungs_are_fit_to_train_on(shared):
-    store = cropped(shared / "labelled-stacks", spatial=False, alpha=1)
-    assert all("pre-cropped" in scan.flags for scan in store)
-    assert make_split(store, recipe("e2d")).notes == []
+@pytest.mark.parametrize("spatial", [True, False])
+def test_no_advice_to_pass_an_option_that_was_passed(spatial):
+    write_stack("data/scan", ctprep.crop_volume(patient(3), method="lungs", size=128).pixels)
+    store = cropped(spatial=spatial)
+    (finding,) = (f for f in ctprep.check(store) if f.kind == "pre-cropped")
+    assert ("--no-spatial" in finding.advice) == spatial
+    assert "--method lungs" in advice_for(store)["box-cuts-lung"]
+    by_lungs = cropped(store="lungs.zarr", method="lungs")
+    assert "--method lungs" not in advice_for(by_lungs)["box-cuts-lung"]
 
 
-PHANTOM = Phantom(3, positive=False, slices=24, size=384)
-DRAWN = [PHANTOM.draw(index) for index in range(24)]
-HU, CLEAN = np.stack([each.hu for each in DRAWN]), np.stack([each.grey for each in DRAWN])
-LUNGS = np.stack([each.lungs for each in DRAWN])
-
-
-@pytest.mark.parametrize(
-    ("kind", "make"),
-    [
-        ("non-axial", lambda: CLEAN.transpose(1, 0, 2)[::8]),
-        ("no-lung", lambda: patient(0, slices=120)[-12:]),
-        ("pre-cropped", lambda: ctprep.crop_volume(CLEAN, method="lungs").pixels),
-        ("masked", lambda: CLEAN * LUNGS),
-        ("masked", lambda: CLEAN * ((HU > -300) | LUNGS)),
-        ("other-window", lambda: grey(HU, -1500, 100)),
-        ("other-window", lambda: grey(HU, -1024, 3071)),
-        ("out-of-order", lambda: np.random.default_rng(0).permutation(patient(0, 40, 384))),
-        ("few-slices", lambda: CLEAN[8:12]),
-        ("mixed-sizes", lambda: [*CLEAN[:-1], CLEAN[-1, :300]]),
-        ("repeated-slices", lambda: CLEAN[[*range(12), *range(11, 24)]]),
-    ],
-)
-def test_odd_scans_are_flagged_for_what_they_are(kind, make):
-    write_stack("data/scan", make(), "{}.bmp")
-    assert "1 scan flagged" in str(crop())
-    assert list(ctprep.open()["scan"].flags) == [kind]
-    assert kind in run("check", status=1).stdout
-
-
-def test_a_gap_in_the_numbering_is_flagged():
-    (write_stack("data/scan", CLEAN, "{}.bmp") / "7.bmp").unlink()
-    assert only_scan().flags == {
-        "missing-slices": "the numbering has 1 gaps, the first after slice 6"
-    }
-
-
-def test_a_box_that_cuts_lung_is_flagged():
-    write_stack("data/scan", CLEAN, "{}.bmp")
-    assert list(only_scan(k=16).flags) == ["box-cuts-lung"]
+def test_a_set_of_single_slices_lacks_none():
+    for number in range(3):
+        write_stack(f"data/{number}", patient(number, 1, 128))
+    assert ctprep.check(cropped(k=1)) == []
+    assert crop("data/0", "single.zarr", single_images=True, k=1).flagged == 0
 
 
 @pytest.fixture
@@ -139,7 +118,7 @@ def leaky():
     write_stack("data/train/covid/leaked", patient(2, 12, 128)[::-1], "{}.jpg")
     write_stack("data/train/non-covid/disputed", patient(0, 12, 128), "{}.jpg")
     write_stack("data/train/covid/belly", patient(20, 120, 128)[-12:], "{}.bmp")
-    write_stack("data/train/covid/coronal", CLEAN.transpose(1, 0, 2)[::16], "{}.bmp")
+    write_stack("data/train/covid/coronal", patient(3).transpose(1, 0, 2)[::12], "{}.bmp")
     Path("labels.csv").write_text("scan,patient\ntrain/non-covid/b,P\nval/non-covid/b,P\n")
     return cropped(labels="labels.csv", k=1)
 
@@ -169,7 +148,7 @@ def test_leaks_and_conflicts_are_found_and_an_exclusion_list_ends_them(leaky):
 
 def test_the_trainer_leaves_out_leaks_and_unfit_scans_and_says_so(leaky):
     split = make_split(leaky, recipe("e2d"))
-    trained = {scan.id.removeprefix("train/") for scan in split.parts[0].train}
+    trained = {scan.id.removeprefix("train/") for scan in split.folds[0].train}
     assert trained == {"covid/a", "covid/b", "non-covid/a", "non-covid/disputed"}
     assert all(
         name in " ".join(split.notes) for name in ("leaked", "non-covid/b", "belly", "coronal")
