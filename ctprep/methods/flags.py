@@ -22,7 +22,7 @@ FEWEST_SLICES = 10
 FEWEST_JUDGED = 8
 WINDOW_SAMPLE = 5
 MOST_LUNG_CUT = 0.05
-SOME_LUNG_SHARE = 0.07  # of the trunk, which one small lung still fills
+SOME_LUNG_SHARE = 0.05  # of the trunk; bowel gas that is as bright as lung fills less
 
 
 def flags_of(measured: Measured, volume: Volume) -> dict[str, str]:
@@ -74,7 +74,7 @@ def _has_lung(sample: Sample, rows: list[int]) -> bool:
     if max(map(lung_share, sample.cavities)) >= LEAST_LUNG_SHARE:
         return True
     # Dense lung passes for tissue at the usual level, but it is still darker than fat.
-    below_fat = sample.bright - (sample.bright - sample.dark) // 5
+    below_fat = sample.bright - (sample.bright - sample.dark) // 7
     for image in np.concatenate([shrink(sample.small[rows], QUALITY_SIDE), sample.images]):
         tries = [find_cavities(image, sample.level)]
         if sample.level != SOFT_WINDOW_TISSUE:

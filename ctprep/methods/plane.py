@@ -45,7 +45,9 @@ def _is_slab(sample: Sample, axis: int) -> bool:
     abdomen = max(has_lung.argmax(), has_lung[::-1].argmax()) / len(has_lung)
     at_wider_end = widths[[0, -1]].max() / max(1, widths.max())  # an axial trunk narrows at both
     is_on_its_side = valleys(lung_rows).sum() > 0.16 * lung_rows.sum()  # one lung above the other
-    if at_wider_end < 0.8 or is_on_its_side or abdomen < SOME_ABDOMEN:
+    # A whole body ends in the neck and the legs, but it is slim, and its lungs are short.
+    is_whole_body = abdomen > 0.5 and trunks.sum(axis=2).max(axis=1).mean() < len(widths) / 2
+    if (at_wider_end < 0.8 and not is_whole_body) or is_on_its_side or abdomen < SOME_ABDOMEN:
         return False
     flanks = sample.at_edges[2 - axis]
     if side_by_side(lungs) < 0.15:  # sagittal, unless it is one half of an axial slice
