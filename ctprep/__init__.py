@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ctprep.params import Params as Params
     from ctprep.quality.findings import check as check
     from ctprep.quality.patients import patient_groups as patient_groups
+    from ctprep.quality.recognition import Sketches as Sketches, recognise as recognise
     from ctprep.store.reader import Scan as Scan, Store as Store, open as open
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ _HOMES = {
     **dict.fromkeys(["Crop", "crop_volume"], "methods.crop"),
     **dict.fromkeys(["RawScan", "RawScans"], "build.raw_scans"),
     **dict.fromkeys(["Scan", "Store", "open"], "store.reader"),
+    **dict.fromkeys(["Sketches", "recognise"], "quality.recognition"),
     "crop": "build.run",
     "Summary": "build.summary",
     "Params": "params",

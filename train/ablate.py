@@ -13,12 +13,12 @@ import ctprep
 import train
 from ctprep import CtprepError
 from ctprep.support import command as common
-from ctprep.support.atomic import write_text
 from ctprep.support.progress import say
 from ctprep.support.tables import Table
 from ctprep.support.text import counted
 from train import command
 from train.models.settings import MODELS
+from train.runs.output_folder import OutputFolder
 
 STORES: dict[str, dict[str, Any]] = {
     "whole": {"spatial": False, "alpha": 1},
@@ -78,6 +78,7 @@ TABLES: dict[str, tuple[str, dict[str, Configuration]]] = {
         },
     ),
 }
+TABLE_FILES = {"markdown": "tables.md", "latex": "tables.tex"}
 SCORES = {"slice_f1": "Slice F1", "scan_f1": "Scan F1"}
 
 
@@ -197,10 +198,10 @@ def _per_model_options(function: Any) -> Any:
 @click.option("--store-size", default=ctprep.Params.size, help="Side of a stored slice.")
 @common.labels_option
 @common.exclude_option
-@common.hu_offset_option
-@common.skip_bad_slices_option
+@common.input_options
 @_per_model_options
 @command.positive_option
+@command.overwrite_option
 @command.device_option
 def main(
     sources: Sequence[str],
@@ -210,6 +211,7 @@ def main(
     style: str,
     store_size: int,
     positive: str | None,
+    overwrite: bool,
     device: str,
     **options: Any,
 ) -> None:
@@ -217,6 +219,7 @@ def main(
 
     The same command resumes where it was stopped.
     """
+    folder = OutputFolder(out, TABLE_FILES.values(), overwrite=overwrite)
     training = {model: {"positive": positive, "device": device} for model in MODELS}
     for name, kind in PER_MODEL.items():
         for text in sorted(options.pop(name), key=lambda text: "=" in text):
@@ -231,12 +234,12 @@ def main(
         training=training,
         progress=True,
     )
-    for kind_of_file, suffix in (("markdown", "md"), ("latex", "tex")):
-        text = "\n\n".join(table.render(kind_of_file) for table in built)
-        write_text(Path(out, f"tables.{suffix}"), f"{text}\n")
+    for file_style, name in TABLE_FILES.items():
+        text = "\n\n".join(table.render(file_style) for table in built)
+        folder.write(name, f"{text}\n")
     click.echo("\n\n".join(table.render(style) for table in built))
     if failed:
-        common.tell(f"{counted(len(failed), 'scan')} could not be read and played no part.")
+        common.tell(f"{counted(len(failed), 'scan')} could not be read, and so were left out.")
         raise SystemExit(1)
 
 

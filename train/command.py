@@ -52,8 +52,11 @@ runs_argument = click.argument("runs", metavar="RUN...", nargs=-1, required=True
 threshold_option = click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
-    default=THRESHOLD,
-    help="Of two classes, the positive one is chosen from this probability on.",
+    show_default=str(THRESHOLD),
+    help="For two classes: the lowest probability that counts as positive.",
+)
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace result files in --out that ctprep did not write."
 )
 checkpoint_option = click.option(
     "--checkpoint",

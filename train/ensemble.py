@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product, repeat
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +17,27 @@ from ctprep.support.text import differences
 from ctprep.support.vocabulary import split_named
 from train.data.datasets import CroppedScan, ModelInput
 from train.engine.hardware import exact_float32, pick_device
-from train.engine.inference import probabilities, with_batch_norm_folded
+from train.engine.inference import scan_probabilities, with_batch_norm_folded
 from train.models.classifier import Classifier
 from train.runs.files import BEST_AUC, BEST_F1
 from train.runs.record import Run
+from train.scoring.metrics import THRESHOLD
 
 Runs = str | os.PathLike[str] | Run | Sequence[str | os.PathLike[str] | Run]
+Inputs = dict[ModelInput, torch.Tensor]
 
 
 class Member(NamedTuple):
     model: Classifier
     input: ModelInput
     weight: float
+    folder: Path
+
+
+class ScanResult(NamedTuple):
+    id: str
+    flags: Mapping[str, str]
+    rows: np.ndarray | CtprepError  # (slices, classes) if the ensemble is `per_slice`, else one row
 
 
 def open_runs(runs: Runs) -> list[Run]:
@@ -74,7 +84,7 @@ class Ensemble:
             with exact_float32():
                 for fold, name in product(run.folds(), names):
                     model = with_batch_norm_folded(fold.load_model(name, self.device))
-                    member = Member(model, ModelInput.of(run.settings), weight)
+                    member = Member(model, ModelInput.of(run.settings), weight, fold.folder)
                     self.members[run.params].append(member)
 
     @cached_property
@@ -83,6 +93,18 @@ class Ensemble:
         members, *others = self.members.values()
         same_slices = not others and len({member.input[:3] for member in members}) == 1
         return same_slices and all(member.model.per_slice for member in members)
+
+    def threshold(self, chosen: float | None) -> float:
+        if chosen is None:
+            return THRESHOLD
+        if len(self.classes.names) > 2:
+            raise CtprepError(
+                f"--threshold needs a model of two classes, and {self.runs[0].folder} has "
+                f"{len(self.classes.names)}. Leave it out: the most probable class is chosen"
+            )
+        if not 0 <= chosen <= 1:
+            raise CtprepError(f"--threshold must be from 0 to 1: {chosen}")
+        return chosen
 
     def scans_in(self, store: Store, split: str | None) -> list[Scan]:
         """The scans of a split, or all of them, from a store that was cropped as the runs' were."""
@@ -98,33 +120,32 @@ class Ensemble:
             )
         return scans
 
-    def probabilities(
-        self, scans: Iterable[CroppedScan], params: Params
-    ) -> Iterator[tuple[str, np.ndarray | CtprepError]]:
-        """Each scan's id and the weighted sum over the members that were trained with `params`.
+    def probabilities(self, scans: Iterable[CroppedScan], params: Params) -> Iterator[ScanResult]:
+        """For each scan, the weighted sum over the members that were trained with `params`.
 
-        That is (slices, classes) if `per_slice`, else one row. Another thread advances `scans`
-        and reads them meanwhile.
+        Another thread advances `scans` and reads them meanwhile.
         """
         members, remaining = self.members[params], iter(scans)
 
-        def prepare(_: object) -> tuple[str, dict[ModelInput, torch.Tensor] | CtprepError] | None:
+        def prepare(_: object) -> tuple[str, Mapping[str, str], Inputs | CtprepError] | None:
             if (scan := next(remaining, None)) is None:
                 return None
             try:
-                return scan.id, {each: each.read(scan) for each in {m.input for m in members}}
+                return scan.id, scan.flags, {i: i.read(scan) for i in {m.input for m in members}}
             except DamagedScanError as error:
-                return scan.id, error
+                return scan.id, scan.flags, error
 
-        for scan_id, inputs in iter(read_ahead(prepare, repeat(None), threads=1).__next__, None):
-            yield scan_id, inputs if isinstance(inputs, CtprepError) else self._sum(members, inputs)
+        for prepared in read_ahead(prepare, repeat(None), threads=1):
+            if prepared is None:
+                return
+            scan_id, flags, inputs = prepared
+            rows = inputs if isinstance(inputs, CtprepError) else self._sum(members, inputs)
+            yield ScanResult(scan_id, flags, rows)
 
-    def _sum(self, members: list[Member], inputs: dict[ModelInput, torch.Tensor]) -> np.ndarray:
+    def _sum(self, members: list[Member], inputs: Inputs) -> np.ndarray:
         on_device = {key: pixels.to(self.device) for key, pixels in inputs.items()}
         total = np.zeros((1, len(self.classes.names)))
-        for model, key, weight in members:
-            with exact_float32():
-                rows = probabilities(model, on_device[key], [len(on_device[key])])
-            values = rows.cpu().numpy().astype(float)
-            total = total + weight * (values if self.per_slice else values.mean(axis=0))
+        for model, key, weight, folder in members:
+            rows = scan_probabilities(model, on_device[key], folder)
+            total = total + weight * (rows if self.per_slice else rows.mean(axis=0))
         return total

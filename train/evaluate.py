@@ -1,5 +1,6 @@
 """Scores on held-out or external scans, with the threshold fixed beforehand."""
 
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import click
 
 import ctprep
-from ctprep import CtprepError, Scan, Store
+from ctprep import CtprepError
 from ctprep.support import command as common
 from ctprep.support.progress import progress_bar
 from ctprep.support.text import counted, some_of
@@ -17,9 +18,10 @@ if __name__ == "__main__":
     command.exit_unless_installed()
 
 from train.ensemble import Ensemble, Runs
-from train.runs.outputs import output_folder, write_scores
-from train.runs.record import Run
-from train.scoring.metrics import THRESHOLD
+from train.runs.files import METRICS, SCORE_FILES
+from train.runs.output_folder import OutputFolder
+from train.runs.results import score_files
+from train.runs.training_data import check_labels, find_overlap
 from train.scoring.scores import LabelledPredictions, describe
 
 
@@ -29,15 +31,18 @@ def evaluate(
     split: str = "test",
     out: str | os.PathLike[str] = "evaluation",
     *,
-    threshold: float = THRESHOLD,
+    threshold: float | None = None,
     checkpoints: Sequence[str] = (),
     skip_seen: bool = False,
     other_patients: bool = False,
+    same_outcome: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
     progress: bool = False,
 ) -> dict[str, Any]:
     """Score the mean of `runs` on a split ("all" takes every scan), and return metrics.json."""
     ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
+    threshold = ensemble.threshold(threshold)
     opened = ctprep.open(store)
     in_split = ensemble.scans_in(opened, split)
     scans = [scan for scan in in_split if scan.label is not None]
@@ -46,64 +51,62 @@ def evaluate(
             f"no scan of the split {split!r} has a label. Add labels with `ctprep crop --labels`, "
             "or get probabilities from `python -m train.predict`"
         )
-    if unknown := {scan.label for scan in scans} - set(ensemble.classes.names):
-        raise CtprepError(f"the label {unknown.pop()!r} is not among {ensemble.classes.names}")
-    left_out = {"unlabelled": len(in_split) - len(scans), "seen in training": 0}
 
-    patients = ctprep.patient_groups(opened)
-    trained_on = _patients_seen(ensemble.runs, "train", opened, patients, not other_patients)
-    if seen := [scan.id for scan in scans if patients[scan.id] in trained_on]:
-        if not skip_seen or len(seen) == len(scans):
-            raise CtprepError(
-                f"{counted(len(seen), 'scan')} of these {len(scans):,} belong to patients seen in "
-                f"training: {some_of(seen)}. Choose another --split, or pass --skip-seen to score "
-                "the rest. If two label tables merely number their patients alike, pass "
-                "--other-patients"
+    # A retired scan still links its patient's other scans to a copy that trained.
+    everything = [*opened, *opened.retired.values()]
+    patients = ctprep.patient_groups(everything)
+    wanted = {patients[scan.id] for scan in scans}
+    related = [scan for scan in everything if patients[scan.id] in wanted]
+    overlaps = [find_overlap(r, opened, related, by_name=not other_patients) for r in ensemble.runs]
+    trained_on = {patients[scan_id] for overlap in overlaps for scan_id in overlap.trained}
+    validated_on = {patients[scan_id] for overlap in overlaps for scan_id in overlap.validated}
+    seen = [scan.id for scan in scans if patients[scan.id] in trained_on]
+    if seen and (not skip_seen or len(seen) == len(scans)):
+        raise CtprepError(
+            f"{counted(len(seen), 'scan')} of these {len(scans):,} belong to patients seen in "
+            f"training: {some_of(seen)}. Choose another --split, or pass --skip-seen to score "
+            "the rest. If two label tables only give different people the same names, pass "
+            "--other-patients"
+        )
+    left_out = {"unlabelled": len(in_split) - len(scans), "seen in training": len(seen)}
+    scans = [scan for scan in scans if patients[scan.id] not in trained_on]
+
+    warnings = []
+    for run, overlap in zip(ensemble.runs, overlaps, strict=True):
+        warnings += check_labels(run, opened, scans, set(seen), same_outcome=same_outcome)
+        if overlap.unchecked:
+            warnings.append(
+                f"{run.folder} keeps no sketch of {counted(overlap.unchecked, 'scan')} that it "
+                f"used, and they cannot be read from {run.store}. Re-encoded copies of them "
+                "would not be recognised."
             )
-        scans = [scan for scan in scans if patients[scan.id] not in trained_on]
-        left_out["seen in training"] = len(seen)
-    validated_on = _patients_seen(ensemble.runs, "validation", opened, patients, not other_patients)
+    if unknown := {scan.label for scan in scans} - set(ensemble.classes.names):
+        raise CtprepError(
+            f"{opened.path} has the label {unknown.pop()!r}, but the model knows only "
+            f"{', '.join(ensemble.classes.names)}"
+        )
 
-    folder = output_folder(out)
+    folder = OutputFolder(out, SCORE_FILES, overwrite=overwrite)
     rows = []
     with progress_bar("evaluate", len(scans), "scans", show=progress) as bar:
-        for _, result in ensemble.probabilities(scans, opened.params):
-            if isinstance(result, CtprepError):
-                raise result
-            rows.append(result)
+        for result in ensemble.probabilities(scans, opened.params):
+            if isinstance(result.rows, CtprepError):
+                raise result.rows
+            rows.append(result.rows)
             bar.update()
-    predictions = LabelledPredictions(scans, ensemble.classes, rows, ensemble.per_slice, threshold)
-    return write_scores(
-        folder,
-        predictions,
+    files = score_files(
+        LabelledPredictions(scans, ensemble.classes, rows, ensemble.per_slice, threshold),
         patients,
         data=f"Split {split}",
         chose_checkpoint=any(patients[scan.id] in validated_on for scan in scans),
+        copies_checked=not any(overlap.unchecked for overlap in overlaps),
         runs=[str(run.folder) for run in ensemble.runs],
         left_out=left_out,
+        warnings=warnings,
     )
-
-
-def _patients_seen(
-    runs: list[Run], role: str, store: Store, patients: dict[str, str], by_name: bool
-) -> set[str]:
-    """The store's patients that had this role, known by pixels or patient, whatever their id."""
-    marks = set()
-    for run in runs:
-        same_store = run.store == store.path
-        for row in (row for row in run.split_rows if row["role"] == role):
-            marks |= {("pixels", row["content"]), ("header", row["header_patient"])}
-            if by_name or same_store:
-                marks.add(("name", row["patient"]))
-            if same_store:  # ids repeat from one dataset to the next
-                marks.add(("id", row["scan"]))
-
-    def is_seen(scan: Scan) -> bool:
-        entry = scan.entry
-        own = {"pixels": entry.content, "header": entry.header_patient, "name": entry.patient}
-        return any(mark in marks for mark in [*own.items(), ("id", scan.id)] if mark[1] is not None)
-
-    return {patients[scan.id] for scan in store if is_seen(scan)}
+    for name, data in files.items():
+        folder.write(name, data)
+    return dict(json.loads(files[METRICS]))
 
 
 @click.command("evaluate", cls=command.Command)
@@ -115,13 +118,19 @@ def _patients_seen(
 @command.checkpoint_option
 @click.option("--skip-seen", is_flag=True, help="Leave out patients seen in training.")
 @click.option(
-    "--other-patients", is_flag=True, help="This store's label table names other people, alike."
+    "--other-patients", is_flag=True, help="The same patient names mean other people in this store."
 )
+@click.option(
+    "--same-outcome", is_flag=True, help="The labels have a new source, but the same meaning."
+)
+@command.overwrite_option
 @command.device_option
 def main(out: str, **options: Any) -> None:
     """Score the mean of the RUNs on labelled scans that did not train them."""
     summary = evaluate(out=out, progress=True, **options)
     click.echo(describe(summary))
+    for warning in summary["warnings"]:
+        common.tell(f"Warning: {warning}")
     for reason, count in summary["left_out"].items():
         if count:
             common.tell(f"Left out {counted(count, 'scan')}: {reason}.")

@@ -23,12 +23,13 @@ if __name__ == "__main__":
 
 from train.data.datasets import ModelInput
 from train.engine.hardware import pick_device
-from train.engine.inference import probabilities
+from train.engine.inference import scan_probabilities
 from train.ensemble import Runs, open_runs, require_same_cropping
 from train.models.gradcam import grad_cam_pp
 from train.runs.files import BEST_AUC
+from train.runs.output_folder import OutputFolder
 from train.runs.record import Run
-from train.scoring.plots import save_figure
+from train.scoring.plots import to_png
 
 MOST_SLICES_DRAWN = 16
 SLICES_A_ROW = 8
@@ -39,7 +40,7 @@ class Explanation:
     """One run's view of a scan. Each sequence has an item for each distinct sampled slice."""
 
     run: Run
-    target: str  # the class that the heat speaks for
+    target: str  # the class that the heat map is evidence for
     probability: float  # of that class, for the scan
     slices: np.ndarray  # numbers in the source
     slice_probabilities: np.ndarray | None
@@ -76,8 +77,12 @@ def explain(
 
 
 def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Explanation:
-    has_moved = "://" not in run.store and not os.path.exists(run.store)
-    opened = ctprep.open(store or ("data.zarr" if has_moved else run.store))
+    if store is None and "://" not in run.store and not os.path.exists(run.store):
+        raise CtprepError(
+            f"the store that trained {run.folder} is no longer at {run.store}; say where it is "
+            "now with --store"
+        )
+    opened = ctprep.open(store or run.store)
     require_same_cropping(run, opened)
     if scan_id not in opened:
         example = next((f", such as {scan.id}" for scan in opened), "")
@@ -85,7 +90,7 @@ def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Ex
     scan, view = opened[scan_id], ModelInput.of(run.settings)
     pixels = view.read(scan).to(pick_device(device))
     models = [fold.load_model(BEST_AUC, pixels.device) for fold in run.folds()]
-    rows = np.mean([probabilities(m, pixels, [len(pixels)]).cpu().numpy() for m in models], axis=0)
+    rows = np.mean([scan_probabilities(model, pixels, run.folder) for model in models], axis=0)
     target = run.classes.positive_index
     if target is None:
         target = int(rows.mean(axis=0).argmax())
@@ -117,6 +122,8 @@ def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Ex
 def _reread(scan: Scan, run: Run, source: Any) -> RawScan | None:
     """The scan from its files, known by its areas, since a folder may hold several."""
     entry = scan.entry
+    if source is None and not entry.source:  # an anonymous store keeps no path
+        return None
     place = Path(source or Path(entry.source, entry.path))
     place = next((part for part in place.parents if part.is_file()), place)  # the zip it lies in
     try:
@@ -132,8 +139,8 @@ def _overlay(grey: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return (1 - opacity) * grey[..., None] / 255 + opacity * colormaps["turbo"](heat)[..., :3]
 
 
-def draw(explanations: list[Explanation], scan_id: str, path: Path) -> None:
-    """A panel for each run: crops above, and their source slices below."""
+def draw(explanations: list[Explanation], scan_id: str) -> bytes:
+    """A PNG with a panel for each run: crops above, and their source slices below."""
     shown = [
         np.unique(np.linspace(0, len(e.slices) - 1, MOST_SLICES_DRAWN).round().astype(int))
         for e in explanations
@@ -163,7 +170,7 @@ def draw(explanations: list[Explanation], scan_id: str, path: Path) -> None:
             on_source.add_patch(
                 Rectangle((left, top), right - left, bottom - top, fill=False, color="gold")
             )
-    save_figure(figure, path)
+    return to_png(figure)
 
 
 @click.command("explain", cls=command.Command)
@@ -172,12 +179,14 @@ def draw(explanations: list[Explanation], scan_id: str, path: Path) -> None:
 @click.option("--store", metavar="STORE", show_default="each run's own")
 @click.option("--source", metavar="PATH", help="The scan's files, if they have moved.")
 @click.option("--out", metavar="FILE", default="explanation.png", help="A PNG file.")
+@command.overwrite_option
 @command.device_option
-def main(runs: Sequence[str], scan: str, out: str, **options: Any) -> None:
-    """Draw Grad-CAM++ over a scan's sampled slices. Several RUNs are set one above another."""
+def main(runs: Sequence[str], scan: str, out: str, overwrite: bool, **options: Any) -> None:
+    """Draw Grad-CAM++ over a scan's sampled slices. Each RUN gets its own panel."""
     path = Path(out) if out.lower().endswith(".png") else Path(out, "explanation.png")
+    folder = OutputFolder(path.parent, [path.name], overwrite=overwrite)
     explanations = explain(runs, scan, **options)
-    draw(explanations, scan, path)
+    folder.write(path.name, draw(explanations, scan))
     if not all(explanation.has_source for explanation in explanations):
         common.tell("The scan's files were not found, so only the crop is drawn; see --source.")
     common.tell(f"Wrote {path}.")

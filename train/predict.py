@@ -1,10 +1,10 @@
 """A probability for each scan, from a store or from raw files."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import click
@@ -14,19 +14,18 @@ import ctprep
 from ctprep import CtprepError, Failure
 from ctprep.support import command as common
 from ctprep.support.progress import progress_bar
-from ctprep.support.text import counted
+from ctprep.support.text import counted, some_of
+from ctprep.support.vocabulary import UNFIT
 from train import command
 
 if __name__ == "__main__":
     command.exit_unless_installed()
 
-from ctprep.support.atomic import write_text
 from ctprep.support.tables import to_csv
-from train.data.classes import Classes
 from train.ensemble import Ensemble, Runs
 from train.runs.files import PREDICTIONS
-from train.runs.outputs import output_folder, prediction_rows, write_predictions
-from train.scoring.metrics import THRESHOLD
+from train.runs.output_folder import OutputFolder
+from train.runs.results import prediction_rows, predictions_csv
 
 CHALLENGE_FILES = ("non-covid.csv", "covid.csv")  # in the order of the classes
 FAILURES = "failures.csv"
@@ -34,9 +33,10 @@ FAILURES = "failures.csv"
 
 @dataclass(frozen=True)
 class Predictions:
-    rows: list[dict[str, Any]]  # scan, probability, label
+    rows: list[dict[str, Any]]  # scan, probability, label, flags
     failures: list[Failure]
     skipped: dict[str, Any]
+    warnings: list[str]
 
 
 def predict(
@@ -45,7 +45,7 @@ def predict(
     store: str | os.PathLike[str] | None = None,
     source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     split: str | None = None,
-    threshold: float = THRESHOLD,
+    threshold: float | None = None,
     device: str = "auto",
     progress: bool = False,
     **reading: Any,
@@ -53,12 +53,20 @@ def predict(
     """Predict the scans of `store` (or of its `split`), or the raw scans in `source`.
 
     Pass an `Ensemble` to load the models once for many calls. `reading` takes the keywords of
-    `ctprep.RawScans`.
+    `ctprep.RawScans`. The label is None for a scan that the trainer would have left out.
     """
     if (store is None) == (source is None) or (source is not None and split is not None):
         raise CtprepError("give either --store, with or without --split, or --source")
+    given = [n for n, value in reading.items() if value is not False and value not in (None, ())]
+    if given and source is None:
+        raise CtprepError(
+            f"--{given[0].replace('_', '-')} says how to read raw scans, and a store's scans are "
+            "cropped already. Leave it out, or give the raw scans as --source"
+        )
     ensemble = runs if isinstance(runs, Ensemble) else Ensemble(runs, device=device)
+    threshold = ensemble.threshold(threshold)
     totals: dict[str, np.ndarray] = {}
+    flags: dict[str, dict[str, str]] = defaultdict(dict)
     failures: dict[str, str] = {}
     skipped = {}
     for params in ensemble.members:
@@ -68,31 +76,59 @@ def predict(
         else:
             scans = ensemble.scans_in(ctprep.open(store or ""), split)
         with progress_bar("predict", len(scans), "scans", show=progress) as bar:
-            for scan_id, rows in ensemble.probabilities(scans, params):
-                if isinstance(rows, CtprepError):
-                    failures[scan_id] = str(rows)
+            for result in ensemble.probabilities(scans, params):
+                if isinstance(result.rows, CtprepError):
+                    failures[result.id] = str(result.rows)
                 else:
-                    totals[scan_id] = totals.get(scan_id, 0) + rows.mean(axis=0)
+                    totals[result.id] = totals.get(result.id, 0) + result.rows.mean(axis=0)
+                    flags[result.id].update(result.flags)
                 bar.update()
         if source is not None:
             failures |= dict(scans.failures)
             skipped = scans.skipped
     ids = [scan_id for scan_id in totals if scan_id not in failures]
-    rows_out = prediction_rows(ids, np.array([totals[i] for i in ids]), ensemble.classes, threshold)
-    return Predictions(rows_out, [Failure(*item) for item in failures.items()], skipped)
+    rows = prediction_rows(ids, np.array([totals[i] for i in ids]), ensemble.classes, threshold)
+    unfit = () if all(run.settings.keep_flagged for run in ensemble.runs) else UNFIT
+    for row in rows:
+        row["flags"] = " ".join(flags[row["scan"]])
+        if any(flag in unfit for flag in flags[row["scan"]]):
+            row["label"] = None
+    failed = [Failure(*item) for item in failures.items()]
+    return Predictions(rows, failed, skipped, _flag_warnings(rows, unfit))
 
 
-def write_challenge(folder: Path, rows: list[dict[str, Any]], classes: Classes) -> None:
-    """One scan name a line, without its folders."""
+def _flag_warnings(rows: list[dict[str, Any]], unfit: Sequence[str]) -> list[str]:
+    flagged = defaultdict(list)
+    for row in rows:
+        for flag in row["flags"].split():
+            flagged[flag].append(row["scan"])
+    return [
+        f"{counted(len(ids), 'scan')} flagged {flag}: {some_of(ids)}. "
+        + (
+            "The model was not trained on such scans, so they get no label."
+            if flag in unfit
+            else "Their predictions may be less reliable."
+        )
+        for flag, ids in flagged.items()
+    ]
+
+
+def write_challenge(folder: OutputFolder, rows: list[dict[str, Any]], threshold: float) -> None:
+    """One scan name a line, without its folders. The challenge needs an answer for every scan."""
     names = [PurePosixPath(row["scan"]).name for row in rows]
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise CtprepError(
             f"the challenge's files list bare names, and several scans are called {repeated[0]}; "
             "predict one folder, or pass --split test"
         )
-    for file, label in zip(CHALLENGE_FILES, classes.names, strict=True):
-        chosen = [[name] for name, row in zip(names, rows, strict=True) if row["label"] == label]
-        write_text(folder / file, to_csv(chosen))
+    positive = [row["probability"] >= threshold for row in rows]
+    for side, file in enumerate(CHALLENGE_FILES):
+        folder.write(file, to_csv([n] for n, p in zip(names, positive, strict=True) if p == side))
+    if unlabelled := [row["scan"] for row in rows if row["label"] is None]:
+        common.tell(
+            f"Warning: the challenge's files also list {counted(len(unlabelled), 'scan')} without "
+            f"a label, by probability alone: {some_of(unlabelled)}."
+        )
 
 
 @click.command("predict", cls=command.Command)
@@ -106,8 +142,8 @@ def write_challenge(folder: Path, rows: list[dict[str, Any]], classes: Classes) 
 @click.option("--challenge", is_flag=True, help="Also write covid.csv and non-covid.csv.")
 @command.threshold_option
 @command.checkpoint_option
-@common.hu_offset_option
-@common.skip_bad_slices_option
+@command.overwrite_option
+@common.input_options
 @command.device_option
 def main(
     runs: Sequence[str],
@@ -115,6 +151,7 @@ def main(
     sources: Sequence[str],
     out: str,
     challenge: bool,
+    overwrite: bool,
     checkpoints: Sequence[str],
     device: str,
     **options: Any,
@@ -123,23 +160,24 @@ def main(
     ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
     if challenge and len(ensemble.classes.names) != 2:
         raise CtprepError("--challenge needs a model of two classes")
-    folder = output_folder(out)
+    files = [PREDICTIONS, *(CHALLENGE_FILES if challenge else ())]
+    folder = OutputFolder(out, files, overwrite=overwrite)
     store = store or (None if sources else "data.zarr")
     result = predict(ensemble, store=store, source=sources or None, progress=True, **options)
     for stale in (*CHALLENGE_FILES, FAILURES):
-        (folder / stale).unlink(missing_ok=True)
-    write_predictions(folder, result.rows)
-    if result.failures:
-        write_text(folder / FAILURES, to_csv([Failure._fields, *result.failures]))
+        folder.remove(stale)
+    folder.write(PREDICTIONS, predictions_csv(result.rows))
     for line in [
-        *(f"Failed: {s}: {cause}" for s, cause in result.failures),
+        *(f"Failed: {scan}: {cause}" for scan, cause in result.failures),
         *result.skipped.values(),
+        *(f"Warning: {warning}" for warning in result.warnings),
     ]:
         common.tell(line)
     if challenge:
-        write_challenge(folder, result.rows, ensemble.classes)
-    common.tell(f"Wrote {counted(len(result.rows), 'prediction')} to {folder / PREDICTIONS}.")
+        write_challenge(folder, result.rows, ensemble.threshold(options["threshold"]))
+    common.tell(f"Wrote {counted(len(result.rows), 'prediction')} to {folder.path / PREDICTIONS}.")
     if result.failures:
+        folder.write(FAILURES, to_csv([Failure._fields, *result.failures]))
         raise SystemExit(1)
 
 

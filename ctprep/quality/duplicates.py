@@ -9,6 +9,7 @@ import numpy as np
 
 from ctprep.errors import DamagedScanError
 from ctprep.methods.similarity import fine_detail, same_slices, unit_rows
+from ctprep.methods.thumbnails import SIGNATURE
 from ctprep.store.reader import Scan
 from ctprep.support.groups import Groups
 
@@ -36,31 +37,61 @@ def find_duplicates(scans: Sequence[Scan]) -> list[list[str]]:
     return groups.of(scan.id for scan in scans)
 
 
-def _shortlist(scans: list[Scan]) -> Iterator[tuple[Scan, Scan]]:
-    count = len(scans)
-    if count < 2:
-        return
+def signatures_of(scans: Sequence[Scan]) -> np.ndarray:
     data = b"".join(b64decode(scan.entry.signature) for scan in scans)
-    plain = np.frombuffer(data, np.uint8).reshape(count, -1).astype(np.float32)
+    return np.frombuffer(data, np.uint8).reshape(-1, SIGNATURE**2)
+
+
+def most_alike(signatures: np.ndarray, among: np.ndarray, most: int) -> list[list[int]]:
+    """For each signature, the positions in `among` that could be copies of it."""
+    count = len(signatures)
+    if not count or not len(among):
+        return [[] for _ in signatures]
+    plain, points = _comparable(np.concatenate([signatures, among]))
+    nearest, _ = _nearest(points[:count], points[count:], min(most, len(among)))
+    return [
+        others[plain[count + others] @ own >= LEAST_CORRELATION].tolist()
+        for own, others in zip(plain[:count], nearest, strict=True)
+    ]
+
+
+def _comparable(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two kinds of unit vectors: for plain correlation, and for ranking by similarity."""
+    plain = signatures.astype(np.float32)
     plain = unit_rows(plain - plain.mean(axis=1, keepdims=True))
-    # All chests look alike, so play down the ways in which they commonly differ.
+    # All chests look alike, so give less weight to the ways in which they commonly differ.
     centred = plain - plain.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred)
     scales = np.maximum(variances[-COMPONENTS:], 1e-6) ** -0.25
-    points = unit_rows(centred @ (axes[:, -COMPONENTS:] * scales))
+    return plain, unit_rows(centred @ (axes[:, -COMPONENTS:] * scales))
 
-    neighbours = min(count - 1, int(np.clip(4 * BUDGET // count, 2, 16)))
-    others = np.empty((count, neighbours), int)
-    similarities = np.empty((count, neighbours), np.float32)
-    step = max(1, SIMILARITIES_AT_ONCE // count)
-    for start in range(0, count, step):
-        block = points[start : start + step] @ points.T
+
+def _nearest(
+    points: np.ndarray, among: np.ndarray, neighbours: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions in `among` and similarities, each (points, neighbours)."""
+    others = np.empty((len(points), neighbours), int)
+    similarities = np.empty((len(points), neighbours), np.float32)
+    step = max(1, SIMILARITIES_AT_ONCE // len(among))
+    for start in range(0, len(points), step):
+        block = points[start : start + step] @ among.T
         rows = np.arange(len(block))
-        block[rows, start + rows] = -2
+        if among is points:
+            block[rows, start + rows] = -2
         for rank in range(neighbours):
             best = others[start : start + step, rank] = block.argmax(axis=1)
             similarities[start : start + step, rank] = block[rows, best]
             block[rows, best] = -2
+    return others, similarities
+
+
+def _shortlist(scans: list[Scan]) -> Iterator[tuple[Scan, Scan]]:
+    count = len(scans)
+    if count < 2:
+        return
+    plain, points = _comparable(signatures_of(scans))
+    neighbours = min(count - 1, int(np.clip(4 * BUDGET // count, 2, 16)))
+    others, similarities = _nearest(points, points, neighbours)
 
     budget, seen = BUDGET + BUDGET_PER_SCAN * count, set()
     for position in np.argsort(-similarities, axis=None, kind="stable").tolist():

@@ -39,6 +39,7 @@ class Entry:
     flags: dict[str, str] = field(default_factory=dict)  # kind to detail
     # The rest can change without cropping again.
     label: str | None = None
+    label_column: str | None = None  # its simplified header; "" for folders, None if unknown
     split: str | None = None
     patient: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # its row of the label table

@@ -75,4 +75,4 @@ def test_a_centre_that_lacks_a_class_is_scored_on_the_other():
     summary = summarise(given_, list(range(5)))
     assert [centre["scan_f1"] for centre in summary["centres"].values()] == [1, 0.8]
     assert summary["centres"]["y"]["scan_auc"] is None and summary["centre_mean_f1"] == 0.9
-    assert "By centre" in describe(summary | {"data": "Test", "chose_checkpoint": False})
+    assert "By centre" in describe(summary | {"data": "Test", "chose_checkpoint": True})

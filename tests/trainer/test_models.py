@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -80,3 +81,58 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch, tmp_path):
             build("e2d", weights=weights)
     with pytest.raises(CtprepError, match="no model 'resnet9000'"):
         build("e2d", backbone="resnet9000")
+
+
+@pytest.mark.parametrize(
+    ("name", "backbone", "count"),
+    [
+        ("e2d", "fastvit_t8", 8),
+        ("e2d", "mobileone_s0", 8),
+        ("ctnet", "mobileone_s0", 9),
+        ("ctnet", "coat_tiny", 2),
+    ],
+)
+def test_unusual_backbones_train_on_a_cpu(name, backbone, count):
+    model = build(name, backbone=backbone, size=64, slices=count).train()
+    model.to(memory_format=torch.channels_last)
+    model(model.arrange(slices(2 * count, 64))).square().sum().backward()
+    assert next(model.backbone.parameters()).grad is not None
+    assert probabilities(with_batch_norm_folded(model), slices(count, 64), [count]).isfinite().all()
+
+
+def test_a_subsampled_convolution_gives_what_the_strided_one_does():
+    model = build("e2d", backbone="mobileone_s0")
+    plain = timm.create_model("mobileone_s0", in_chans=1, num_classes=0).eval()
+    plain.load_state_dict(model.backbone.state_dict())
+    images = torch.randn(1, 1, 33, 33)
+    torch.testing.assert_close(model.backbone.stem(images), plain.stem(images))
+
+
+def test_a_weights_file_gets_the_mean_of_its_own_tag():
+    name = "tf_efficientnet_b0"  # its AdvProp weights expect 0.5, and the others ImageNet's mean
+    timm.models.save_for_hf(timm.create_model(f"{name}.ap_in1k"), "hub", safe_serialization=True)
+    shutil.copy("hub/model.safetensors", "bare.safetensors")
+    assert build("e2d", backbone=name, weights="hub/model.safetensors").mean == 127.5
+    assert build("e2d", backbone=f"{name}.ap_in1k", weights="bare.safetensors").mean == 127.5
+    with pytest.raises(CtprepError, match=rf"--backbone .*{name}\."):
+        build("e2d", backbone=name, weights="bare.safetensors")
+
+
+def test_hub_weights_never_leave_a_random_stem(monkeypatch):
+    def cannot_adapt(*args, **options):
+        raise NotImplementedError
+
+    weights = timm.create_model("test_resnet").state_dict()
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *a, **k: {**weights})
+    assert torch.equal(
+        build("e2d", weights="hub").backbone.conv1[3].weight, weights["conv1.3.weight"]
+    )
+    monkeypatch.setattr("timm.models._builder.adapt_input_conv", cannot_adapt)
+    with pytest.raises(CtprepError, match=r"no conv1\.0\.weight"):
+        build("e2d", weights="hub")
+
+
+def test_an_infinite_logit_gives_no_probability():
+    model = build("e2d")
+    model.head[1].bias.data.fill_(-torch.inf)
+    assert probabilities(model, slices(2), [2]).isnan().all()

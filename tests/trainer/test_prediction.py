@@ -2,24 +2,27 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from dicom_files import hounsfield, save, series
-from helpers import TINY, crop, invoke, read_csv
+from helpers import TINY, crop, invoke, read_csv, write_stack
 from PIL import Image
 from pytorch_grad_cam import GradCAMPlusPlus
+from safetensors.torch import save_file
 
 import ctprep
 from ctprep import CtprepError
-from ctprep.phantom import write_dataset
+from ctprep.phantom import Phantom, write_dataset
 from ctprep.sources.images import Stack
 from train import ablate, evaluate, explain, fit, predict
 from train.data.datasets import ModelInput
 from train.ensemble import Ensemble
 from train.models.gradcam import grad_cam_pp
+from train.runs.checkpoints import load_checkpoint
 
 SCAN = "val/covid/ct_scan_0"
 
@@ -110,7 +113,7 @@ def test_the_command_writes_the_challenges_files_and_lists_failures(runs, source
         assert Path(f"predictions/{name}.csv").read_text().split() == expected
 
     invoke(predict.main, *arguments[:3], "--skip-bad-slices")
-    assert [path.name for path in Path("predictions").iterdir()] == ["predictions.csv"]
+    assert [path.name for path in Path("predictions").glob("*.csv")] == ["predictions.csv"]
 
 
 def test_a_damaged_stored_scan_gets_no_probability(runs, phantom_store):
@@ -226,3 +229,112 @@ def test_evaluation_knows_patients_in_another_store_by_header_and_by_name():
         with pytest.raises(CtprepError, match="seen in training"):
             evaluate.evaluate(run, refused, "all", other_patients=other_patients)
     assert evaluate.evaluate(run, others, "all", other_patients=True)["scans"] == 4
+
+
+def test_commands_remove_and_replace_only_what_they_wrote(runs, source, phantom_store):
+    run = runs["e2d"].folder
+    predicting = (predict.main, run, "--source", source / SCAN, "--out", ".")
+    for name in ("covid.csv", "failures.csv"):
+        Path(name).write_text("mine")
+    invoke(*predicting)
+    assert "--overwrite" in invoke(*predicting, "--challenge", status=2).stderr
+    assert Path("covid.csv").read_text() == Path("failures.csv").read_text() == "mine"
+
+    for name, *command in [
+        ("predictions.csv", *predicting),
+        ("roc.png", evaluate.main, run, "--store", phantom_store, "--split", "val", "--out", "."),
+        ("explanation.png", explain.main, run, "--scan", SCAN),
+    ]:
+        Path(name).write_text("mine")
+        assert name in invoke(*command, status=2).stderr and Path(name).read_text() == "mine"
+        invoke(*command, "--overwrite")
+        assert Path(name).read_bytes() != b"mine"
+    Path("tables.md").write_text("mine")
+    assert "tables.md" in invoke(ablate.main, source, "--out", ".", status=2).stderr
+
+
+def zero_the_second_half(path):
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
+def test_a_checkpoint_with_one_wrong_bit_or_a_lost_half_is_refused(runs, phantom_store):
+    shutil.copytree(runs["e2d"].folder, "run")
+    path = Path("run/best-auc.safetensors")
+    data = bytearray(path.read_bytes())
+    data[-4] ^= 1
+    for damage in (lambda: path.write_bytes(data), lambda: zero_the_second_half(path)):
+        damage()
+        with pytest.raises(CtprepError, match="fails its checksum"):
+            predict.predict("run", store=phantom_store)
+
+
+@pytest.mark.parametrize(
+    ("weight", "value"), [("backbone.bn1.running_var", -1), ("head.1.bias", -torch.inf)]
+)
+def test_nothing_is_scored_from_values_that_are_not_finite(runs, phantom_store, weight, value):
+    shutil.copytree(runs["e2d"].folder, "run")
+    path = Path("run/best-auc.safetensors")
+    weights = load_checkpoint(path).weights
+    weights[weight].fill_(value)
+    save_file(weights, path, {"ctprep": "{}"})  # without a checksum, as in format 1
+    for call in (
+        lambda: predict.predict("run", store=phantom_store),
+        lambda: evaluate.evaluate("run", phantom_store, "val"),
+        lambda: explain.explain("run", SCAN),
+    ):
+        with pytest.raises(CtprepError, match="not finite"):
+            call()
+
+
+def test_flagged_scans_are_marked_and_unfit_ones_get_no_label(runs):
+    volume = Phantom(3, positive=True, slices=96, size=96).volume()
+    write_stack("data/blank", np.zeros_like(volume[:12]))
+    write_stack("data/coronal", np.ascontiguousarray(volume.transpose(1, 0, 2)[::4]))
+    write_stack("data/sound", volume[::8])
+    (write_stack("data/torn", volume[::8]) / "3.png").write_bytes(b"")
+    arguments = (runs["e2d"].folder, "--source", "data", "--skip-bad-slices", "--challenge")
+    told = invoke(predict.main, *arguments).stderr
+    rows = {row["scan"]: row for row in read_csv("predictions/predictions.csv")}
+    assert [name for name, row in rows.items() if not row["label"]] == ["blank", "coronal"]
+    for name, flag in (("blank", "no-lung"), ("coronal", "non-axial"), ("torn", "skipped-slices")):
+        assert flag in rows[name]["flags"].split() and f"flagged {flag}: {name}" in told
+    listed = [Path("predictions", name).read_text().split() for name in predict.CHALLENGE_FILES]
+    assert sorted(listed[0] + listed[1]) == list(rows) and "2 scans without a label" in told
+
+    crop(size=64, k=1, skip_bad_slices=True)
+    stored = predict.predict(runs["e2d"], store="data.zarr").rows
+    assert [row["flags"] for row in stored] == [row["flags"] for row in rows.values()]
+    lenient = replace(runs["e2d"], settings=replace(runs["e2d"].settings, keep_flagged=True))
+    assert all(row["label"] for row in predict.predict(lenient, store="data.zarr").rows)
+
+
+def test_input_options_reach_raw_scans_and_are_refused_with_a_store(runs, source, phantom_store):
+    run = runs["e2d"].folder
+    invoke(predict.main, run, "--source", source / SCAN, "--single-images")
+    assert len(read_csv("predictions/predictions.csv")) == len(list((source / SCAN).iterdir()))
+    refused = invoke(predict.main, run, "--store", phantom_store, "--hu-offset", 0, status=2)
+    assert "--hu-offset says how to read raw scans" in refused.stderr
+
+
+def test_a_threshold_is_refused_for_three_classes():
+    for seed in range(6):
+        write_stack(f"data/s{seed}", Phantom(seed, positive=True, slices=6, size=96).volume())
+    Path("labels.csv").write_text("scan,label\n" + "".join(f"s{n},c{n % 3}\n" for n in range(6)))
+    crop(labels="labels.csv", k=1)
+    run = fit("e2d", device="cpu", **TINY).folder
+    for command in (predict.main, evaluate.main):
+        assert "two classes" in invoke(command, run, "--threshold", 0.5, status=2).stderr
+    assert len(predict.predict(run, store="data.zarr").rows) == 6
+
+
+def test_explain_never_searches_the_working_directory(runs, source, monkeypatch):
+    shutil.copytree(source / SCAN, "data/scan")
+    crop(size=64, k=1, anonymous_ids=True)
+    (scan,) = ctprep.open()
+    moved = replace(runs["e2d"], store=str(Path("gone.zarr").absolute()))
+    with pytest.raises(CtprepError, match=r"no longer at .*gone\.zarr.*--store"):
+        explain.explain(moved, scan.id)
+    assert explain.explain(moved, scan.id, store="data.zarr", source="data")[0].has_source
+    monkeypatch.setattr(ctprep, "RawScans", lambda *a, **k: pytest.fail("it searched"))
+    assert not explain.explain(moved, scan.id, store="data.zarr")[0].has_source

@@ -1,21 +1,28 @@
+import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import timm
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from helpers import TINY, contents, crop, flags, invoke, read_csv, start, wait_until
 from safetensors.torch import load_file
 
 import ctprep
 from ctprep import CtprepError
+from ctprep.support.locks import locked
 from train import e2d, fit
 from train.__main__ import main as ctprep_train
-from train.engine.loop import best_epoch
+from train.engine.loop import best_epoch, should_compile
 from train.evaluate import evaluate
 from train.predict import predict
 
@@ -57,7 +64,7 @@ def test_a_run_folder_holds_everything(phantom_store):
     assert "Scan macro F1" in result.stdout and "chose the checkpoint" in result.stdout
     assert set(contents("runs/e2d")) == {
         *("settings.json", "split.json", "metrics.json", "history.csv", "predictions.csv"),
-        *("curves.png", "roc.png", "confusion.png"),
+        *("curves.png", "roc.png", "confusion.png", "sketches.npz", "labels.json"),
         *("best-auc.safetensors", "best-f1.safetensors", "last.safetensors"),
     }
     settings, metrics, split = (
@@ -221,3 +228,55 @@ def test_a_command_without_torch_gives_the_install_hint(name):
     )
     assert result.returncode == 2 and "pip install '.[train]'" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_fit_works_after_another_precision_was_used_in_the_process(phantom_store):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    Accelerator(cpu=True, mixed_precision="bf16")
+    assert fit("e2d", phantom_store, **CPU).finished
+
+
+@pytest.mark.parametrize("triton", [None, "found"])
+def test_a_long_run_is_compiled_only_where_triton_is(monkeypatch, triton):
+    monkeypatch.setattr("train.engine.hardware.find_spec", lambda name: triton)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setenv("CC", "cc")
+    model = SimpleNamespace(fixed_shape=True)
+    assert should_compile(model, 10**6, torch.device("cuda")) == bool(triton)
+
+
+def test_compiling_without_a_compiler_is_explained(phantom_store, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CXX", raising=False)
+    assert "--no-compile" in train_e2d(phantom_store, "--compile", status=2).stderr
+
+
+def test_training_works_on_a_file_system_without_flock(phantom_store, monkeypatch):
+    def no_locks(*args):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    with locked("run/run.lock", CtprepError()), pytest.raises(CtprepError, match=r"run\.lock"):
+        fit("e2d", phantom_store, "run", **CPU)
+    assert fit("e2d", phantom_store, "run", **CPU).finished
+
+
+def test_a_run_loads_after_its_backbones_folder_has_gone(phantom_store):
+    options = {"channels": [16, 16, 16, 16]}
+    model = timm.create_model("test_resnet", **options)
+    timm.models.save_for_hf(model, "backbone", model_args=options, safe_serialization=True)
+    chosen = {"backbone": "local-dir:backbone", "weights": "hub"}
+    fit("e2d", phantom_store, "run", **CPU | chosen)
+    before = predict("run", store=phantom_store, split="val").rows
+    shutil.rmtree("backbone")
+    assert predict("run", store=phantom_store, split="val").rows == before
+    Path("run/metrics.json").unlink()
+    assert fit("e2d", phantom_store, "run", **CPU | chosen).finished
+
+
+def test_a_run_loads_without_the_hub_that_named_its_backbone(phantom_store, monkeypatch):
+    timm.models.save_for_hf(timm.create_model("test_resnet"), "hub", safe_serialization=True)
+    monkeypatch.setattr("timm.models._hub.download_from_hf", lambda _, name, **more: f"hub/{name}")
+    fit("e2d", phantom_store, "run", **CPU | {"backbone": "hf-hub:someone/model"})
+    shutil.rmtree("hub")
+    assert len(predict("run", store=phantom_store, split="val").rows) == 16

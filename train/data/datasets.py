@@ -3,7 +3,7 @@
 import os
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Protocol
@@ -26,6 +26,9 @@ class CroppedScan(Protocol):
 
     id: str
     label: str | None
+
+    @property
+    def flags(self) -> Mapping[str, str]: ...
 
     @property
     def kept_areas(self) -> np.ndarray: ...

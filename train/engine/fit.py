@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 
 import ctprep
+from ctprep.support.atomic import write_atomically
 from ctprep.support.progress import say
 from train.data.split import Split, make_split
-from train.engine.hardware import on_first_process
-from train.engine.loop import predict_with_best, train_fold
+from train.engine.hardware import missing_for_compiling, on_first_process
+from train.engine.loop import History, predict_with_best, train_fold
 from train.engine.step import make_accelerator
+from train.models.backbone import architecture_of
 from train.models.settings import recipe
 from train.runs import destination
 from train.runs.files import CURVES
-from train.runs.outputs import write_scores
 from train.runs.record import Run, split_record
+from train.runs.results import score_files
+from train.runs.training_data import remember
 from train.scoring.plots import plot_curves
 from train.scoring.scores import SCORE_TITLES, LabelledPredictions
 
@@ -41,6 +43,8 @@ def fit(
     opened = ctprep.open(store)
     split = make_split(opened, settings)
     accelerator = make_accelerator(device, full_precision=full_precision)
+    if compile and (missing := missing_for_compiling(accelerator.device)):
+        raise ctprep.CtprepError(f"--compile needs {missing}; pass --no-compile")
     wanted = Run(Path(out or f"runs/{model}"), settings, opened.params, split.classes, opened.path)
     seen = split_record(split, range(len(split.folds)))
 
@@ -56,56 +60,60 @@ def fit(
         if on_first_process(lambda: run.finished):
             note(f"{run.folder} is finished already.")
             return run
-        folds = []
-        for number, (fold_run, fold) in enumerate(zip(run.folds(), split.folds, strict=True)):
+        architecture = on_first_process(lambda: run.architecture or architecture_of(settings))
+        run = replace(run, architecture=architecture)
+        on_first_process(lambda: destination.write_record(run, seen))
+
+        def fit_fold(number: int, fold_run: Run) -> LabelledPredictions:
+            fold = split.folds[number]
             note(
-                f"{fold_run.folder}: {len(fold.train):,} scans train and {len(fold.validation):,} "
-                f"validate, on {accelerator.device.type}."
+                f"{fold_run.folder}: {len(fold.train):,} scans train and "
+                f"{len(fold.validation):,} validate, on {accelerator.device.type}."
             )
-            try:
-                folds.append(_fit_fold(fold_run, split, number, accelerator, compile, progress))
-            except torch.OutOfMemoryError:
-                raise ctprep.CtprepError(
-                    "the GPU is out of memory; lower --batch or --size"
-                ) from None
+            if settings.folds:
+                rows = split_record(split, [number])
+                on_first_process(lambda: destination.write_record(fold_run, rows))
+            history = train_fold(fold_run, fold, accelerator, compile=compile, progress=progress)
+            predictions, epoch = predict_with_best(fold_run, fold, accelerator)
+            if not settings.folds:
+                on_first_process(lambda: remember(run, opened))
+            title = f"Fold {number}" if settings.folds else split.description
+            on_first_process(lambda: _report(fold_run, split, predictions, history, title, epoch))
+            return predictions
+
+        try:
+            folds = [fit_fold(number, each) for number, each in enumerate(run.folds())]
+        except torch.OutOfMemoryError:
+            raise ctprep.CtprepError("the GPU is out of memory; lower --batch or --size") from None
         if settings.folds:
+            on_first_process(lambda: remember(run, opened))
             on_first_process(lambda: _report_folds(run, split, folds))
     return run
 
 
-def _fit_fold(
+def _report(
     run: Run,
     split: Split,
-    fold: int,
-    accelerator: Accelerator,
-    compile: bool | None,
-    progress: bool,
-) -> LabelledPredictions:
-    on_first_process(lambda: destination.write_record(run, split_record(split, [fold])))
-    history = train_fold(run, split.folds[fold], accelerator, compile=compile, progress=progress)
-    predictions, epoch = predict_with_best(run, split.folds[fold], accelerator)
-
-    def report() -> None:
-        plot_curves(history, run.folder / CURVES)
-        write_scores(
-            run.folder,
-            predictions,
-            split.patients,
-            data=split.description if len(split.folds) == 1 else f"Fold {fold}",
-            chose_checkpoint=True,
-            epoch=epoch,
-            last_epoch={name: score for name, score in history[-1].items() if name in SCORE_TITLES},
-        )
-
-    on_first_process(report)
-    return predictions
+    predictions: LabelledPredictions,
+    history: History,
+    title: str,
+    epoch: int,
+) -> None:
+    files = score_files(
+        predictions,
+        split.patients,
+        data=title,
+        chose_checkpoint=True,
+        epoch=epoch,
+        last_epoch={name: score for name, score in history[-1].items() if name in SCORE_TITLES},
+    )
+    _write(run, {CURVES: plot_curves(history)} | files)
 
 
 def _report_folds(run: Run, split: Split, folds: list[LabelledPredictions]) -> None:
     scans = [scan for fold in folds for scan in fold.scans]
     pooled = replace(folds[0], scans=scans, rows=[rows for fold in folds for rows in fold.rows])
-    write_scores(
-        run.folder,
+    files = score_files(
         pooled,
         split.patients,
         fold_of={scan.id: number for number, fold in enumerate(folds) for scan in fold.scans},
@@ -113,3 +121,9 @@ def _report_folds(run: Run, split: Split, folds: list[LabelledPredictions]) -> N
         chose_checkpoint=True,
         folds=[fold.scores() for fold in folds],
     )
+    _write(run, files)
+
+
+def _write(run: Run, files: dict[str, bytes]) -> None:
+    for name, data in files.items():
+        write_atomically(run.folder / name, [data], sync=True)

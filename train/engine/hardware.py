@@ -1,8 +1,10 @@
 """The device, and the processes that torchrun may have started."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TypeVar
 
 import torch
@@ -23,6 +25,19 @@ def pick_device(name: str = "auto") -> torch.device:
     if not present.get(name):
         raise CtprepError(f"PyTorch finds no {name} device here; use --device auto")
     return torch.device(name)
+
+
+def missing_for_compiling(device: torch.device) -> str | None:
+    """What torch.compile needs and this machine lacks."""
+    if device.type == "cuda":
+        if find_spec("triton") is None:
+            return "the triton package"
+        if torch.cuda.get_device_capability(device) < (7, 0):
+            return "a GPU of compute capability 7.0 or more"
+    variable, names = ("CC", "gcc clang cl") if device.type == "cuda" else ("CXX", "g++ clang++ cl")
+    if variable not in os.environ and not any(map(shutil.which, names.split())):
+        return f"a compiler such as {names.split()[0]}"
+    return None
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from ctprep import CtprepError
 from train.data.loader import Loader
-from train.models.classifier import Classifier
+from train.engine.hardware import exact_float32
+from train.models.classifier import Classifier, last_map
 
 # Pixels in one forward pass. A CPU is fastest while the activations stay in its cache.
 CPU_PIXELS, GPU_PIXELS = 2 * 384 * 384, 128 * 384 * 384
@@ -21,10 +24,25 @@ CPU_PIXELS, GPU_PIXELS = 2 * 384 * 384, 128 * 384 * 384
 def probabilities(model: Classifier, slices: Tensor, lengths: list[int]) -> Tensor:
     """(slices or scans, classes), for uint8 slices of one scan after another."""
     images = model.arrange(slices)
-    if not model.fixed_shape:
-        return model(images, lengths).float().softmax(dim=1)
-    rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.size**2)
-    return torch.cat([model(part).float() for part in images.split(rows)]).softmax(dim=1)
+    if model.fixed_shape:
+        rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.size**2)
+        logits = torch.cat([model(part).float() for part in images.split(rows)])
+    else:
+        logits = model(images, lengths).float()
+    # Softmax would hide a logit of −inf as a probability of 0.
+    return logits.masked_fill(logits.isinf(), torch.nan).softmax(dim=1)
+
+
+def scan_probabilities(model: Classifier, slices: Tensor, run: Path) -> np.ndarray:
+    """`probabilities` for one scan, from a model of the finished `run`."""
+    with exact_float32():
+        rows = probabilities(model, slices, [len(slices)]).cpu().numpy().astype(float)
+    if not np.isfinite(rows).all():
+        raise CtprepError(
+            f"the model in {run} gives values that are not finite, so its checkpoint is probably "
+            "damaged; restore it from a copy, or train again"
+        )
+    return rows
 
 
 def score_scans(model: Classifier, loader: Loader, items: Sequence[int]) -> Iterator[np.ndarray]:
@@ -60,7 +78,7 @@ def with_batch_norm_folded(model: Classifier) -> Classifier:
     shape = (1, model.channels, model.size, model.size)
     probe = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(model.mean.device)
     with torch.no_grad():
-        expected = folded.feature_maps(255 * probe)
+        expected = last_map(folded.feature_maps(255 * probe))
         for hook in hooks:
             hook.remove()
         for parent in list(folded.modules()):
@@ -70,5 +88,5 @@ def with_batch_norm_folded(model: Classifier) -> Classifier:
                     pairs[norm].weight, pairs[norm].bias = fused.weight, fused.bias
                     setattr(parent, name, getattr(norm, "act", nn.Identity()))
         # Folding is wrong where a convolution's output is also used elsewhere.
-        error = (folded.feature_maps(255 * probe) - expected).abs().max()
+        error = (last_map(folded.feature_maps(255 * probe)) - expected).abs().max()
     return folded if error <= 1e-3 * expected.abs().max() else model

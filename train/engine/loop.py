@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,17 @@ from accelerate.utils import broadcast, gather_object
 from tqdm import tqdm
 
 from ctprep import CtprepError, Scan
-from ctprep.support.atomic import write_text
+from ctprep.support.atomic import write_atomically, write_text
 from ctprep.support.progress import progress_bar, say
 from ctprep.support.tables import to_csv
 from train.data.datasets import ModelInput, ScanDataset, SliceDataset
 from train.data.loader import Loader
 from train.data.split import Fold
-from train.engine.hardware import exact_float32, on_first_process
+from train.engine.hardware import exact_float32, missing_for_compiling, on_first_process
 from train.engine.inference import score_scans
 from train.engine.step import STEPS_WORTH_COMPILING, Step
 from train.models.build import build_model
 from train.models.classifier import Classifier
-from train.models.settings import RANDOM
 from train.runs.checkpoints import Checkpoint, checkpoint_path, load_checkpoint, save_checkpoint
 from train.runs.files import BEST_AUC, BEST_F1, CURVES, HISTORY, LAST
 from train.runs.record import Run
@@ -49,15 +47,12 @@ def train_fold(
         return history
 
     torch.manual_seed(settings.seed)
-    model = build_model(
-        replace(settings, weights=RANDOM) if last else settings, len(run.classes.names)
-    )
+    model = build_model(run.untrained if last else settings, len(run.classes.names))
     training = make_loader(run, fold.train, device, per_slice=model.per_slice, training=True)
     validation = make_loader(run, fold.validation, device)
     steps, batch = np.shape(epoch_batches(len(training.dataset), settings.batch, accelerator, [0]))
     if compile is None:
-        long = steps * (settings.epochs - len(history)) >= STEPS_WORTH_COMPILING
-        compile = long and model.fixed_shape and device.type == "cuda"
+        compile = should_compile(model, steps * (settings.epochs - len(history)), device)
     step = Step(model, settings, training.dataset.labels, accelerator, batch=batch, compile=compile)
     show = progress and accelerator.is_main_process
     if last:
@@ -76,7 +71,7 @@ def train_fold(
             history.append(row | {"seconds": round(time.perf_counter() - started, 2)})
             on_first_process(lambda: save_epoch(run, step, history))
             if accelerator.is_main_process and started - plotted > SECONDS_BETWEEN_PLOTS:
-                plot_curves(history, run.folder / CURVES)
+                write_atomically(run.folder / CURVES, [plot_curves(history)])
                 plotted = started
             if show:
                 say(
@@ -86,6 +81,11 @@ def train_fold(
                 )
     accelerator.free_memory()
     return history
+
+
+def should_compile(model: Classifier, steps: int, device: torch.device) -> bool:
+    worthwhile = steps >= STEPS_WORTH_COMPILING and model.fixed_shape and device.type == "cuda"
+    return worthwhile and missing_for_compiling(device) is None
 
 
 def make_loader(

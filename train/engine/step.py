@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from accelerate.utils import AutocastKwargs
 from torch import Tensor
 from torch.nn import functional
@@ -28,6 +29,8 @@ def make_accelerator(device: str = "auto", *, full_precision: bool = False) -> A
     precision = "no"
     if kind == "cuda" and not full_precision:
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # accelerate keeps its first device and precision, with no public way to change them.
+    AcceleratorState._reset_state(reset_partial_state=True)
     return Accelerator(
         cpu=kind == "cpu",
         mixed_precision=precision,

@@ -1,17 +1,18 @@
 """What the three models share: a timm backbone on grey slices."""
 
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 
 from ctprep import CtprepError
-from train.models.settings import HUB, RANDOM, Settings
+from train.models.backbone import create_backbone
+from train.models.settings import Settings
+
+
+def last_map(maps: Tensor | list[Tensor]) -> Tensor:
+    """Some backbones, such as CoaT, give maps at several scales."""
+    return maps if isinstance(maps, Tensor) else maps[-1]
 
 
 class Classifier(nn.Module):
@@ -26,7 +27,7 @@ class Classifier(nn.Module):
     def __init__(self, settings: Settings, channels: int = 1) -> None:
         super().__init__()
         self.channels, self.size = channels, settings.size
-        self.backbone = _create_backbone(settings, channels)
+        self.backbone = create_backbone(settings, channels)
         # timm sums the colour filters for one channel, so one mean and spread suit them.
         for name in ("mean", "std"):
             self.register_buffer(
@@ -35,8 +36,8 @@ class Classifier(nn.Module):
         try:
             with torch.no_grad():
                 maps = self.eval().feature_maps(torch.zeros(1, channels, self.size, self.size))
-                self.map_shape, self.width = maps.shape[1:], self.pooled(maps).shape[1]
-        except (RuntimeError, AssertionError) as error:
+                self.map_shape, self.width = last_map(maps).shape[1:], self.pooled(maps).shape[1]
+        except (RuntimeError, AssertionError, ValueError, IndexError) as error:
             raise CtprepError(
                 f"{settings.backbone} cannot take slices of {self.size} px ({error}); change --size"
             ) from None
@@ -67,50 +68,3 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor, lengths: list[int] | None = None) -> Tensor:
         return self.classify(self.feature_maps(images), lengths)
-
-
-def _create_backbone(settings: Settings, channels: int) -> Any:
-    name, weights = settings.backbone, settings.weights
-    if not timm.is_model(name) and ":" not in name:
-        raise CtprepError(f"timm has no model {name!r}; timm.list_models() names them all")
-    options: dict[str, Any] = {"num_classes": 0, "in_chans": channels}
-    if is_file := weights not in (HUB, RANDOM):
-        if not Path(weights).is_file():
-            raise CtprepError(f"--weights takes {HUB}, {RANDOM} or a file; {weights} is no file")
-        options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
-    try:
-        wanted = {"img_size": settings.size, "drop_path_rate": settings.drop_path}
-        options |= {key: value for key, value in wanted.items() if _accepts(name, key, value)}
-        with torch.random.fork_rng(devices=[]):
-            untrained = timm.create_model(name, **options) if is_file else None
-        backbone = timm.create_model(name, pretrained=weights != RANDOM, **options)
-        if untrained is not None:
-            _require_loaded(backbone, untrained)
-        return backbone
-    except Exception as error:  # the hub's client and the file formats each raise their own
-        cause = " ".join(str(error).split())[:300]
-        if weights == RANDOM:
-            raise CtprepError(f"cannot build {name}: {cause}") from None
-        origin = "the Hugging Face hub" if weights == HUB else weights
-        raise CtprepError(
-            f"cannot load weights for {name} from {origin}: {cause}\nPass --weights FILE for "
-            f"a local copy, or --weights {RANDOM} to start from random weights"
-        ) from None
-
-
-@cache
-def _accepts(name: str, option: str, value: Any) -> bool:
-    """Tried on the model itself: timm lists no options, and some classes hide theirs in kwargs."""
-    with torch.random.fork_rng(devices=[]), suppress(TypeError):
-        timm.create_model(name, **{option: value})
-        return True
-    return False
-
-
-def _require_loaded(backbone: nn.Module, untrained: nn.Module) -> None:
-    """When timm adapts a file to one channel, it passes over what the file lacks."""
-    for (name, found), random in zip(
-        backbone.named_parameters(), untrained.parameters(), strict=True
-    ):
-        if found.ndim > 1 and random.any() and torch.equal(found, random):
-            raise ValueError(f"it has no {name}")

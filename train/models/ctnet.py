@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ctprep import CtprepError
-from train.models.classifier import Classifier
+from train.models.classifier import Classifier, last_map
 from train.models.settings import Settings
 
 ATTENTION_HEADS = 8
@@ -38,6 +38,7 @@ class CTNet(Classifier):
             self.transformer = TransformerBranch(width, tokens, classes)
 
     def _tokens(self, maps: Tensor) -> Tensor:
+        maps = last_map(maps)
         return maps if maps.ndim == 3 else self.channels_first(maps).flatten(2).transpose(1, 2)
 
     def classify(self, maps: Tensor, lengths: list[int] | None = None) -> Tensor:

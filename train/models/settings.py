@@ -1,7 +1,8 @@
 """The settings that decide a run's result, and each model's defaults."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ctprep import CtprepError
 from ctprep.sampling import SAMPLERS
@@ -47,6 +48,7 @@ class Settings:
     val_share: float = 0.2
     positive: str | None = None
     keep_flagged: bool = False
+    backbone_options: dict[str, Any] = field(default_factory=dict, hash=False)  # for timm
 
     def __post_init__(self) -> None:
         for name, (low, high) in RANGES.items():

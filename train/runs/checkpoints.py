@@ -1,6 +1,7 @@
 """Weights and optimizer state as safetensors, so that loading a run executes no code."""
 
 import json
+import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from torch import Tensor
 from ctprep import CtprepError
 from ctprep.support.atomic import write_atomically
 
-OPTIMIZER = "optimizer."
+OPTIMIZER, CHECKSUM = "optimizer.", "crc32"
 
 
 class Checkpoint(NamedTuple):
@@ -35,23 +36,39 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, value in tensors.items()
     }
-    write_atomically(
-        path, [safetensors.torch.save(copies, {"ctprep": json.dumps(checkpoint.notes)})]
-    )
+    notes = json.dumps(checkpoint.notes)
+    # One entry, since safetensors writes several in no fixed order.
+    entry = json.dumps(checkpoint.notes | {CHECKSUM: _checksum(copies, notes)})
+    write_atomically(path, [safetensors.torch.save(copies, {"ctprep": entry})], sync=True)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    weights = {}
-    optimizer: dict[int, dict[str, Tensor]] = defaultdict(dict)
     try:
         with safetensors.safe_open(path, "pt") as file:
-            notes = json.loads(file.metadata()["ctprep"])
-            for name in file.keys():  # noqa: SIM118 (it is no dict)
-                if name.startswith(OPTIMIZER):
-                    _, index, part = name.split(".")
-                    optimizer[int(index)][part] = file.get_tensor(name).clone()
-                else:
-                    weights[name] = file.get_tensor(name).clone()
+            notes = dict(json.loads(file.metadata()["ctprep"]))
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        recorded = notes.pop(CHECKSUM, None)  # checkpoints of format 1 have none
+        if recorded not in (None, _checksum(tensors, json.dumps(notes))):
+            raise ValueError("it fails its checksum")
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise CtprepError(f"the checkpoint {path} is missing or damaged: {error}") from None
+        raise CtprepError(
+            f"the checkpoint {path} is missing or damaged: {error}. Restore it from a copy, or "
+            "train again with --overwrite"
+        ) from None
+    weights = {}
+    optimizer: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        if name.startswith(OPTIMIZER):
+            _, index, part = name.split(".")
+            optimizer[int(index)][part] = tensor
+        else:
+            weights[name] = tensor
     return Checkpoint(weights, dict(optimizer), notes)
+
+
+def _checksum(tensors: dict[str, Tensor], notes: str) -> int:
+    crc = zlib.crc32(notes.encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        crc = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, crc)
+    return crc

@@ -1,4 +1,4 @@
-"""Choosing where a run goes. An earlier run is resumed or left alone, unless told otherwise."""
+"""Choosing where a run goes. An earlier run is resumed or left alone, unless it is overwritten."""
 
 import json
 from contextlib import ExitStack, suppress
@@ -6,10 +6,9 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ctprep import CtprepError
-from ctprep.support.atomic import PARTIAL, write_text
+from ctprep.support.atomic import PARTIAL, write_atomically
+from ctprep.support.locks import locked
 from ctprep.support.text import differences
 from train.runs.checkpoints import checkpoint_path
 from train.runs.files import CHECKPOINTS, RESULTS, SETTINGS, SPLIT
@@ -28,11 +27,9 @@ def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, overwrite: boo
             raise CtprepError(f"{folder} is not empty and is not a run; choose another --out")
     elif folder.exists():
         Run.open(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        locks.enter_context(FileLock(folder / LOCK, timeout=0))
-    except Timeout:
-        raise CtprepError(f"another process is training in {folder}") from None
+    locks.enter_context(
+        locked(folder / LOCK, CtprepError(f"another process is training in {folder}"))
+    )
     if (folder / SETTINGS).exists():
         earlier = Run.open(folder)
         started = any(any(fold.folder.glob("*.safetensors")) for fold in earlier.folds())
@@ -44,7 +41,7 @@ def claim(run: Run, seen: list[dict[str, Any]], locks: ExitStack, overwrite: boo
                 "--overwrite to replace it"
             )
         else:
-            return run
+            return replace(run, architecture=earlier.architecture)
     write_record(run, seen)
     return run
 
@@ -63,12 +60,17 @@ def claim_numbered(run: Run, seen: list[dict[str, Any]], locks: ExitStack, overw
 
 
 def write_record(run: Run, seen: list[dict[str, Any]]) -> None:
-    write_text(run.folder / SETTINGS, json.dumps(run.record(), indent=1))
-    write_text(run.folder / SPLIT, json.dumps(seen, indent=1))
+    for name, value in ((SETTINGS, run.record()), (SPLIT, seen)):
+        write_atomically(run.folder / name, [json.dumps(value, indent=1).encode()], sync=True)
 
 
 def _difference(earlier: Run, run: Run, seen: list[dict[str, Any]]) -> str:
-    data = "" if earlier.split_rows == seen else "its scans or labels are not those of this store"
+    # Patient keys are left out, as a newer ctprep may spell the same patient's key differently.
+    before, now = (
+        [[row.get(key) for key in ("scan", "content", "label", "role", "fold")] for row in rows]
+        for rows in (earlier.split_rows, seen)
+    )
+    data = "" if before == now else "its scans or labels are not those of this store"
     return (
         differences(earlier.settings, run.settings)
         or differences(earlier.params, run.params)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from train.models.settings import RANDOM, Settings
 from train.runs.checkpoints import checkpoint_path, load_checkpoint
 from train.runs.files import METRICS, SETTINGS, SPLIT
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,23 @@ class Run:
     params: Params  # how its store was cropped
     classes: Classes
     store: str
+    # The settings that build its backbone without the hub or the folder that it came from.
+    architecture: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Run":
         folder = Path(folder)
-        record = _read_json(folder / SETTINGS)
+        record = read_json(folder / SETTINGS)
         try:
             if record["format"] > FORMAT:
                 raise CtprepError(
                     f"{folder} has format version {record['format']}, and ctprep "
                     f"{ctprep.__version__} reads up to {FORMAT}; upgrade ctprep"
                 )
+            record = _migrated(record)
             classes = Classes(tuple(record["classes"]), record["positive"])
             settings, params = Settings(**record["settings"]), Params(**record["preprocessing"])
-            return cls(folder, settings, params, classes, record["store"])
+            return cls(folder, settings, params, classes, record["store"], record["architecture"])
         except (KeyError, TypeError):
             raise CtprepError(
                 f"{folder} is not a run folder: its {SETTINGS} was not written by ctprep"
@@ -58,7 +61,13 @@ class Run:
             "classes": self.classes.names,
             "positive": self.classes.positive,
             "store": self.store,
+            "architecture": self.architecture,
         }
+
+    @property
+    def untrained(self) -> Settings:
+        """Settings for a model that will take this run's weights, and so needs no others."""
+        return replace(self.settings, weights=RANDOM, **self.architecture)
 
     @property
     def finished(self) -> bool:
@@ -66,12 +75,12 @@ class Run:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return dict(_read_json(self.folder / METRICS))
+        return dict(read_json(self.folder / METRICS))
 
     @cached_property
     def split_rows(self) -> list[dict[str, Any]]:
         """The scans that trained or validated it, as `split_record` lists them."""
-        return list(_read_json(self.folder / SPLIT))
+        return list(read_json(self.folder / SPLIT))
 
     def folds(self) -> list["Run"]:
         """Its folds, each a run of its own; without folds, itself."""
@@ -87,14 +96,24 @@ class Run:
 
     def model_with(self, weights: dict[str, torch.Tensor], device: torch.device) -> Classifier:
         with torch.random.fork_rng(devices=[]):
-            model = build_model(replace(self.settings, weights=RANDOM), len(self.classes.names))
+            model = build_model(self.untrained, len(self.classes.names))
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
             raise CtprepError(
                 f"{self.folder}: the weights do not fit: {str(error)[:300]}"
             ) from None
+        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+            raise CtprepError(f"a checkpoint in {self.folder} is damaged: a weight is not finite")
         return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def _migrated(record: dict[str, Any]) -> dict[str, Any]:
+    """settings.json of any earlier format, as the present format would hold it."""
+    if record["format"] == 1:
+        settings = record["settings"] | {"backbone_options": {}}
+        record = record | {"format": 2, "settings": settings, "architecture": {}}
+    return record
 
 
 def split_record(split: Split, folds: Sequence[int]) -> list[dict[str, Any]]:
@@ -115,7 +134,7 @@ def split_record(split: Split, folds: Sequence[int]) -> list[dict[str, Any]]:
     return list(rows.values())
 
 
-def _read_json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,19 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
-from ctprep.support.atomic import write_atomically
 from train.scoring import metrics
 from train.scoring.scores import SCORE_TITLES, LabelledPredictions
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def to_png(figure: Figure) -> bytes:
     for text in figure.findobj(Text):
         text.set_parse_math(False)  # labels are users' text
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=110)
-    write_atomically(path, [data.getvalue()])
+    return data.getvalue()
 
 
-def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
+def plot_curves(history: list[dict[str, Any]]) -> bytes:
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     panels = {
         "Loss": {"train_loss": "Training", "val_loss": "Validation"},
@@ -36,10 +34,10 @@ def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
         axes.set(title=title, xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, frameon=False)
-    save_figure(figure, path)
+    return to_png(figure)
 
 
-def plot_roc(predictions: LabelledPredictions, path: Path) -> None:
+def plot_roc(predictions: LabelledPredictions) -> bytes:
     figure = Figure(figsize=(4.8, 4.6), layout="constrained")
     axes = figure.subplots()
     names = predictions.classes.names
@@ -54,10 +52,10 @@ def plot_roc(predictions: LabelledPredictions, path: Path) -> None:
     axes.plot([0, 1], [0, 1], ":", color="0.6")
     axes.set(title="ROC, by scan", xlabel="1 − specificity", ylabel="Sensitivity", aspect=1)
     axes.legend(loc="lower right")
-    save_figure(figure, path)
+    return to_png(figure)
 
 
-def plot_confusion(counts: list[list[int]], names: Sequence[str], path: Path) -> None:
+def plot_confusion(counts: list[list[int]], names: Sequence[str]) -> bytes:
     side = max(4.2, 0.6 * len(names))
     figure = Figure(figsize=(side, side), layout="constrained")
     axes = figure.subplots()
@@ -68,4 +66,4 @@ def plot_confusion(counts: list[list[int]], names: Sequence[str], path: Path) ->
     axes.set_xticks(range(len(names)), names, rotation=45 if len(names) > 3 else 0)
     axes.set_yticks(range(len(names)), names)
     axes.set(title="Scans", xlabel="Predicted", ylabel="True")
-    save_figure(figure, path)
+    return to_png(figure)

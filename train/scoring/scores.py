@@ -150,11 +150,12 @@ def describe(summary: dict[str, Any]) -> str:
         if name in summary
     ]
     title = f"{summary['data']}: {summary['scans']:,} scans of {summary['patients']:,} patients"
-    note = (
-        "These scans chose the checkpoint, so the scores run high."
-        if summary["chose_checkpoint"]
-        else "These scans played no part in training or in choosing the checkpoint."
-    )
+    if summary["chose_checkpoint"]:
+        note = "These scans chose the checkpoint, so the scores run high."
+    elif summary["copies_checked"]:
+        note = "These scans played no part in training or in choosing the checkpoint."
+    else:
+        note = "Whether these scans are re-encoded copies of training scans could not be checked."
     tables = [Table(title, ["", "Score", "95% interval"], rows, note=note)]
     if "centres" in summary:
         shown = ["scan_f1", "scan_auc", "sensitivity", "specificity"]
