@@ -27,7 +27,7 @@ class Params:
 
     k: int = 5
     t: int = 100
-    alpha: float = 0.5
+    alpha: float = None  # type: ignore[assignment]  # 0.5, and 1 for the method lungs
     size: int = 384
     method: str = "ssfl"
     spatial: bool = True
@@ -39,6 +39,8 @@ class Params:
             if not isinstance(value, Integral) or not low <= int(value) <= high:
                 raise CtprepError(f"{name} must be a whole number from {low} to {high}: {value!r}")
             object.__setattr__(self, name, int(value))
+        if self.alpha is None:
+            object.__setattr__(self, "alpha", 1.0 if self.method == "lungs" else 0.5)
         if not isinstance(self.alpha, Real) or not 0 < self.alpha <= 1:
             raise CtprepError(f"alpha must be above 0 and at most 1: {self.alpha!r}")
         if self.method not in METHODS:
@@ -49,12 +51,6 @@ class Params:
         object.__setattr__(self, "alpha", float(self.alpha))
         object.__setattr__(self, "spatial", bool(self.spatial))
         object.__setattr__(self, "hu_window", window)
-
-    @classmethod
-    def of(cls, *, alpha: float | None = None, method: str = "ssfl", **others: Any) -> "Params":
-        """With the default of alpha that suits the method."""
-        default = 1.0 if method == "lungs" else cls.alpha
-        return cls(alpha=default if alpha is None else alpha, method=method, **others)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -73,6 +69,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.hu_offset is not None and not isinstance(self.hu_offset, Integral):
             raise CtprepError(f"--hu-offset must be a whole number: {self.hu_offset!r}")
+        if self.hu_offset is not None:
+            object.__setattr__(self, "hu_offset", int(self.hu_offset))
         if self.orientation:
             code = str(self.orientation).upper()
             if sorted(code.translate(str.maketrans("SAR", "IPL"))) != ["I", "L", "P"]:

@@ -1,11 +1,15 @@
 import csv
+import gzip
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +18,8 @@ from PIL import Image
 
 import ctprep
 from ctprep.cli import main
+from ctprep.errors import StorageError
+from ctprep.store.files import LocalFiles
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 CTPREP = [sys.executable, "-m", "ctprep"]
@@ -133,3 +139,35 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def table(name, *rows):
+    Path(name).write_text("\n".join(rows) + "\n", encoding="utf-8")
+    return name
+
+
+def all_text(*folders):
+    """The names and contents of all their files, with compressed ones expanded."""
+    files = [pair for folder in folders for pair in contents(folder).items()]
+    expanded = (gzip.decompress(data) if name.endswith(".gz") else data for name, data in files)
+    return b"\n".join([*(name.encode() for name, _ in files), *expanded])
+
+
+@contextmanager
+def failing_writes(moment):
+    """From the store's change number `moment` on, nothing reaches the disk, as after a kill."""
+    steps, outcome = count(), SimpleNamespace(failed=False)
+
+    def failing(real):
+        def step(*args, **options):
+            if next(steps) >= moment:
+                outcome.failed = True
+                raise StorageError("the disk has gone")
+            return real(*args, **options)
+
+        return step
+
+    with pytest.MonkeyPatch.context() as patch, suppress(StorageError):
+        for name in ("write", "delete", "delete_tree"):
+            patch.setattr(LocalFiles, name, failing(getattr(LocalFiles, name)))
+        yield outcome

@@ -196,8 +196,6 @@ def _per_model_options(function: Any) -> Any:
     "--format", "style", type=click.Choice(["markdown", "latex", "table"]), default="markdown"
 )
 @click.option("--store-size", default=ctprep.Params.size, help="Side of a stored slice.")
-@common.labels_option
-@common.exclude_option
 @common.input_options
 @_per_model_options
 @command.positive_option

@@ -1,96 +1,95 @@
-"""What a run must do to bring a store in line with its sources."""
+"""What a run must do to bring a store's scans in line with its recipe."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from ctprep.build.inputs import refuse_repeats
-from ctprep.metadata.selection import Selected
+from ctprep.build.inputs import Inputs
+from ctprep.identity import Marks
+from ctprep.metadata.describe import GONE
 from ctprep.params import ReadOptions
 from ctprep.sources.scan import SourceScan
 from ctprep.store.records import Entry
 
-GONE = "gone from its source"
-UNREADABLE = "its source changed and cannot be read"
+STALE = "its source changed and cannot be read"
+# An offset further than this from one that gave true HU is meant for the source's other scans.
+NEAR_HU = 200
+
+
+class ScanToCrop(NamedTuple):
+    scan: SourceScan
+    options: ReadOptions
+    described: dict[str, Any]  # the fields of its `Entry` that follow from the recipe
 
 
 @dataclass
 class Plan:
-    crop: list[SourceScan] = field(default_factory=list)
+    crop: list[ScanToCrop] = field(default_factory=list)
     amend: list[Entry] = field(default_factory=list)  # records that change, pixels that do not
+    remove: list[str] = field(default_factory=list)  # stored ids that now name another scan
     unchanged: int = 0
     relabelled: int = 0
     gone: list[str] = field(default_factory=list)
 
 
 def make_plan(
-    selected: Selected,
-    sources: Sequence[str],
+    inputs: Inputs,
     stored: Mapping[str, Entry],
-    known: Mapping[str, Entry],
-    incomplete: set[str],
-    options: ReadOptions,
+    incomplete: Collection[str],
+    aliases: Mapping[str, str] | None,
 ) -> Plan:
-    """`stored` and `known` hold the store's scans by their true ids: as recorded, and with their
-    true sources. The two differ where ids are anonymous."""
-    plan = Plan()
-    for scan in selected.scans:
-        entry = stored.get(scan.id)
-        if scan.problem:
-            continue
-        if entry is None or entry.id in incomplete or _changed(scan, entry, options):
-            plan.crop.append(scan)
-            continue
-        plan.unchanged += 1
-        if (wanted := described(entry, scan)) != entry:
-            plan.amend.append(wanted)
-            plan.relabelled += wanted != replace(
-                entry, source=wanted.source, path=wanted.path, retired=None
-            )
+    """`stored` holds the store's scans by their true ids, and `aliases` any anonymous ids."""
+    plan, found = Plan(), {scan.id: scan for scan in inputs.scans}
+    stored, recognised = dict(stored), inputs.recognised
+    for scan_id in found.keys() & stored.keys():
+        old, marks = stored[scan_id], found[scan_id].marks
+        was_here = recognised.get(scan_id, ("", ""))[1] == scan_id
+        if not was_here and marks != Marks(
+            old.fingerprint, marks.slices, old.series, old.header_patient
+        ):
+            plan.remove.append(stored.pop(scan_id).id)
 
-    reasons = {scan.id: scan.problem and UNREADABLE for scan in selected.scans}
-    reasons |= {name: f"excluded: {reason}" for name, reason in selected.excluded.items()}
-    reasons |= dict.fromkeys(selected.passed_over, "not its study's best series")
-    for name, entry in stored.items():
-        reason = reasons.get(name, GONE if known[name].source in sources else None)
-        if reason and reason != entry.retired:
-            plan.amend.append(replace(entry, retired=reason))
-            if reason == GONE:
-                plan.gone.append(name)
+    for source, scan_id, known in inputs.recipe.scans():
+        place = {"id": scan_id, "source": source, "path": known.path}
+        if aliases is not None:
+            place = {"id": aliases[scan_id], "source": "", "path": ""}
+        described = place | inputs.metadata[scan_id]._asdict()
+        entry, scan = stored.pop(scan_id, None), found.get(scan_id)
+        is_stale = entry is not None and entry.fingerprint != known.marks.fingerprint
+        if scan and not described["retired"]:
+            options = inputs.read_options[scan_id]
+            if scan.problem:
+                is_stale = True
+            elif not entry or is_stale or entry.id in incomplete or _read_otherwise(entry, options):
+                plan.crop.append(ScanToCrop(scan, options, described))
+                continue
+            else:
+                plan.unchanged += 1
+                plan.relabelled += any(described[n] != getattr(entry, n) for n in _LABELS)
+        elif entry and entry.retired == STALE:
+            is_stale = True
+        if entry:
+            # Stale pixels may be another scan's, so they get none of its metadata.
+            retired = {"retired": described["retired"] or STALE}
+            _amend(plan, scan_id, entry, retired if is_stale else described)
+    for scan_id, entry in stored.items():
+        _amend(plan, scan_id, entry, {"retired": GONE})
     return plan
 
 
-def described(entry: Entry, scan: SourceScan) -> Entry:
-    """`entry` with all that is known of `scan` without reading it."""
-    source, path = ("", "") if scan.alias else (scan.source, scan.path)
-    known = {name: getattr(scan, name) for name in ("label", "split", "patient", "columns")}
-    if scan.series:
-        known |= {"series": scan.series.series, "header_patient": scan.series.patient}
-    return replace(entry, id=scan.stored_id, source=source, path=path, retired=None, **known)
+_LABELS = ("label", "split", "patient", "columns")
 
 
-def _changed(scan: SourceScan, entry: Entry, options: ReadOptions) -> bool:
-    offsets = {entry.hu_offset, options.hu_offset}
-    return scan.fingerprint != entry.fingerprint or (None not in offsets and len(offsets) > 1)
+def _amend(plan: Plan, scan_id: str, entry: Entry, changes: Mapping[str, Any]) -> None:
+    if any(getattr(entry, name) != value for name, value in changes.items()):
+        plan.amend.append(replace(entry, **changes))
+        if changes["retired"] == GONE != entry.retired:
+            plan.gone.append(scan_id)
 
 
-def refuse_clashes(
-    scans: Sequence[SourceScan], sources: Sequence[str], known: Mapping[str, Entry]
-) -> None:
-    """Refuse scans that would take the place of another source's."""
-    by_id = {scan.id: scan for scan in scans}
-
-    def has_moved(entry: Entry) -> bool:
-        scan = by_id.get(entry.id)
-        if scan is None:
-            return False
-        # An unmounted disk looks like a move, so the two must also look alike.
-        alike = scan.slices == entry.slices and not os.path.exists(entry.source)
-        return scan.fingerprint == entry.fingerprint or alike
-
-    others = [
-        entry
-        for entry in known.values()
-        if entry.source not in sources and entry.retired != GONE and not has_moved(entry)
-    ]
-    refuse_repeats([*others, *scans])
+def _read_otherwise(entry: Entry, options: ReadOptions) -> bool:
+    before, now = entry.hu_offset, options.hu_offset
+    other_offset = (
+        before is not None and now is not None and 0 < abs(abs(before) - abs(now)) <= NEAR_HU
+    )
+    return other_offset or entry.orientation not in (None, options.orientation or "")

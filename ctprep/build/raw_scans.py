@@ -8,9 +8,11 @@ import numpy as np
 from ctprep.build.inputs import Sources, find_inputs
 from ctprep.build.reading import read_and_measure
 from ctprep.errors import Failure
+from ctprep.metadata.describe import Metadata
+from ctprep.metadata.options import InputOptions
 from ctprep.methods.crop import Measured, resize_box
 from ctprep.methods.flags import flags_of
-from ctprep.params import Params, ReadOptions
+from ctprep.params import Params
 from ctprep.sources.scan import SourceScan
 from ctprep.support.workers import Workers, attempt
 from ctprep.volume import Volume
@@ -19,8 +21,10 @@ from ctprep.volume import Volume
 class RawScan:
     """A cropped scan in memory. It gives the same pixels as the `Scan` that a store would."""
 
-    def __init__(self, found: SourceScan, volume: Volume, measured: Measured, size: int) -> None:
-        self.id, self.label, self.size = found.id, found.label, size
+    def __init__(
+        self, scan_id: str, metadata: Metadata, volume: Volume, measured: Measured, size: int
+    ) -> None:
+        self.id, self.label, self.split, self.size = scan_id, metadata.label, metadata.split, size
         self.boxes, self.areas, self.window = measured.boxes, measured.areas, measured.window
         self._volume, self._measured = volume, measured
         self.flags = flags_of(measured, volume)
@@ -45,7 +49,8 @@ class RawScan:
 class RawScans:
     """The scans in `source`, each read and cropped as iteration reaches it.
 
-    Those that cannot be read are listed in `failures`.
+    `inputs` are the options of `ctprep.crop` that describe the source. Scans that cannot be read
+    are listed in `failures`.
     """
 
     def __init__(
@@ -57,13 +62,11 @@ class RawScans:
         **inputs: Any,
     ) -> None:
         self._params = params or Params()
-        self._options = ReadOptions(**inputs)
         workers = Workers(jobs)
         self._threads = workers.count
-        found = find_inputs(source, self._options, workers)
-        if not found.scans:
-            raise found.nothing_found()
-        self._found, self.skipped = found.scans, found.skipped
+        self._inputs = find_inputs(source, InputOptions.of(**inputs), workers)
+        self._found, self.skipped = self._inputs.in_use(), self._inputs.skipped
+        self.notes = self._inputs.notes
         self.failures: list[Failure] = []
 
     def keep(self, wanted: Callable[[SourceScan], bool]) -> None:
@@ -82,5 +85,6 @@ class RawScans:
                 self.failures.append(Failure(found.id, error))
 
     def _crop(self, found: SourceScan, threads: int) -> RawScan:
-        volume, measured = read_and_measure(found, self._params, self._options, threads=threads)
-        return RawScan(found, volume, measured, self._params.size)
+        options, metadata = self._inputs.read_options[found.id], self._inputs.metadata[found.id]
+        volume, measured = read_and_measure(found, self._params, options, threads=threads)
+        return RawScan(found.id, metadata, volume, measured, self._params.size)

@@ -1,162 +1,156 @@
-"""The `crop` job: many scans, from their sources into one store."""
+"""The `crop` run: many scans, from their sources into one store."""
 
 import os
 import time
-from collections import Counter
 from dataclasses import replace
+from typing import Any
 
-from ctprep.build.id_map import IdMap, with_patients_hidden
+from ctprep.build.history import StoreHistory
 from ctprep.build.inputs import Inputs, Sources, find_inputs
-from ctprep.build.plan import UNREADABLE, Plan, make_plan, refuse_clashes
-from ctprep.build.stored_labels import earlier_exclusions, with_earlier_labels, with_exclusions
-from ctprep.build.summary import Summary
-from ctprep.errors import Failure
+from ctprep.build.plan import STALE, Plan, make_plan
+from ctprep.build.summary import Summary, summary_of
+from ctprep.errors import Failure, StoreError
 from ctprep.identity import slow_digest
-from ctprep.metadata.selection import Selection
-from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
-from ctprep.store.layout import read_cache, write_cache
+from ctprep.metadata.options import InputOptions
+from ctprep.metadata.recipe import Recipe
+from ctprep.params import Params
+from ctprep.store.id_map import IdMap
+from ctprep.store.layout import write_cache
 from ctprep.store.location import Location, files_at
 from ctprep.store.records import Root
-from ctprep.store.writer import Writer, existing_root
+from ctprep.store.state import StoreState
+from ctprep.store.writer import Writer
 from ctprep.support.memory import spare_block
-from ctprep.support.text import counted, natural_key
+from ctprep.support.text import differences
 from ctprep.support.workers import Workers
 
 
 def crop(
-    source: Sources = "data",
+    source: Sources | None = None,
     store: Location = "data.zarr",
     *,
-    k: int = Params.k,
-    t: int = Params.t,
+    k: int | None = None,
+    t: int | None = None,
     alpha: float | None = None,
-    size: int = Params.size,
-    method: str = Params.method,
-    spatial: bool = True,
-    hu_window: tuple[float, float] = STANDARD_WINDOW,
-    layout: str | None = None,
-    single_images: bool | None = None,
-    orientation: str | None = None,
-    hu_offset: int | None = None,
-    skip_bad_slices: bool = False,
-    labels: Location | None = None,
-    exclude: Location | None = None,
-    series: str | None = None,
+    size: int | None = None,
+    method: str | None = None,
+    spatial: bool | None = None,
+    hu_window: tuple[float, float] | None = None,
     anonymous_ids: bool = False,
     id_map: Location | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
+    **inputs: Any,
 ) -> Summary:
     """Crop the new and changed scans of `source` into `store`, as `ctprep crop` does.
+
+    Parameters that are left out take the defaults of `Params`. `inputs` are the options that
+    describe the source, such as `labels` and `layout`. Without a source, an existing store's own
+    sources are read, and `data` for a new one.
 
     A scan that cannot be read is listed in the summary's `failures`. A wrong call raises
     `CtprepError`, with the store unchanged.
     """
     started = time.perf_counter()
-    params = Params.of(
-        k=k, t=t, alpha=alpha, size=size, method=method, spatial=spatial, hu_window=hu_window
-    )
-    root = Root(params, anonymous=anonymous_ids or id_map is not None)
-    options = ReadOptions(layout, single_images, hu_offset, orientation, skip_bad_slices)
-    selection = Selection(labels, exclude, series)
-    files = files_at(store)
-    is_new = existing_root(files, root, overwrite=overwrite) is None
+    stated: dict[str, Any] = {"k": k, "t": t, "alpha": alpha, "size": size, "method": method}
+    stated |= {"spatial": spatial, "hu_window": hu_window}
+    stated = {name: value for name, value in stated.items() if value is not None}
+    params, options = Params(**stated), InputOptions.of(**inputs)
 
-    with Workers(jobs, scheduler, progress=progress) as workers:
-        found = find_inputs(
-            source,
-            options,
-            workers,
-            files.root,
-            lambda source: b"" if overwrite else read_cache(files, slow_digest(source)),
-        )
-        if not found.scans and (is_new or overwrite):
-            raise found.nothing_found()
-        summary = Summary(os.fspath(store), skipped=found.skipped, notes=found.notes)
-        with Writer.locked(files, root, overwrite=overwrite) as writer:
-            ids = (
-                IdMap(os.fspath(id_map or files.beside(".ids.csv")), files.root)
-                if root.anonymous
-                else None
-            )
-            plan = _begin(found, selection, writer, ids, options, summary)
-            _crop_all(plan, writer, options, summary, workers)
-            writer.finish()
+    with (
+        Workers(jobs, scheduler, progress=progress) as workers,
+        Writer(files_at(store), params) as writer,
+    ):
+        state = writer.state
+        if state.root and source is None and not stated:
+            params = state.root.params
+        root = _root_for(state, Root(params, anonymous_ids or id_map is not None), overwrite)
+        # A killed run may have been making the store anonymous.
+        afresh = overwrite or (state.root is not None and state.root != root)
+        ids = None
+        if root.anonymous:
+            map_id = state.recipe.map_id if state.recipe else None
+            is_new = not (state.root and state.root.anonymous)
+            ids = IdMap.of(state.files, id_map, map_id, is_new=is_new)
+        past = StoreHistory(state, ids, workers)
+        found = find_inputs(source, options, workers, past.history(), overwrite=afresh)
+
+        ids = ids and ids.including(found.recipe)
+        stored, incomplete = ({}, set()) if afresh else (past.entries, state.incomplete())
+        plan = make_plan(found, stored, incomplete, ids.aliases() if ids else None)
+        summary = summary_of(os.fspath(store), found, plan, past, root, afresh=afresh)
+        changing = {each.described["id"] for each in plan.crop} | {entry.id for entry in plan.amend}
+        writer.claim(root)
+        _save(found.recipe, writer, ids)
+        writer.begin(root, changing, list(state.catalog.entries) if afresh else plan.remove)
+        if afresh:
+            writer.drop_caches()
+        for path, cache in found.new_caches.items():
+            write_cache(writer.files, slow_digest(path), cache.to_bytes())
+        list(writer.files.map(writer.amend, plan.amend))
+        _crop_all(plan, writer, root, summary, workers)
+        _save(_with_failures(found, summary.failures), writer, ids)
+        writer.finish()
     spare_block.give(None)
-    in_use = [entry for entry in writer.entries.values() if entry.retired is None]
-    summary.failures.sort(key=lambda failure: natural_key(failure.scan))
-    summary.labels = Counter(entry.label for entry in in_use)
-    summary.flagged = sum(bool(entry.flags) for entry in in_use)
-    summary.seconds = time.perf_counter() - started
+    summary.close([*writer.entries.values()], time.perf_counter() - started)
     return summary
 
 
-def _begin(
-    found: Inputs,
-    selection: Selection,
-    writer: Writer,
-    ids: IdMap | None,
-    options: ReadOptions,
-    summary: Summary,
-) -> Plan:
-    """Decide what to do, and do all of it that needs no pixels."""
-    known = ids.revealed(writer.entries.values()) if ids else dict(writer.entries)
-    stored = dict(zip(known, writer.entries.values(), strict=True))
-    if not found.scans and not any(entry.source in found.sources for entry in known.values()):
-        raise found.nothing_found()
-    refuse_clashes(found.scans, found.sources, known)
-    scans = ids.with_aliases(found.scans) if ids else found.scans
-    if selection.labels is None:
-        labelled = with_earlier_labels(scans, known)
-        if kept := sum(a.columns != b.columns for a, b in zip(labelled, scans, strict=True)):
-            summary.notes.append(f"The labels of an earlier table stay on {counted(kept, 'scan')}.")
-        scans = labelled
-    selection.series = selection.series or writer.root.series
-    selected = selection.apply(scans, earlier_exclusions(scans, writer.root))
-    if ids:
-        selected.scans = with_patients_hidden(selected.scans)
-    plan = make_plan(selected, found.sources, stored, known, writer.incomplete(), options)
-
-    root = replace(writer.root, series=selection.series)
-    root = with_exclusions(root, scans, selected.excluded, replacing=bool(selection.exclude))
-    if ids:
-        ids.save()
-        summary.notes.append(f"The anonymous ids are explained in {ids.path}; keep it private.")
-    writer.begin({scan.stored_id for scan in plan.crop} | {entry.id for entry in plan.amend}, root)
-    for source, cache in found.new_caches.items():
-        write_cache(writer.files, slow_digest(source), cache.to_bytes())
-    list(writer.files.map(writer.amend, plan.amend))
-
-    summary.failures += [Failure(scan.id, scan.problem) for scan in selected.scans if scan.problem]
-    summary.unchanged, summary.relabelled = plan.unchanged, plan.relabelled
-    summary.gone = sorted(plan.gone, key=natural_key)
-    summary.excluded, summary.passed_over = selected.excluded, selected.passed_over
-    summary.notes += selected.notes
-    return plan
+def _root_for(state: StoreState, wanted: Root, overwrite: bool) -> Root:
+    """A store that is anonymous stays so."""
+    if state.root is None:
+        return wanted
+    was_anonymous = state.root.anonymous or bool(state.recipe and state.recipe.map_id)
+    difference = differences(state.root.params, wanted.params)
+    if wanted.anonymous and not was_anonymous:
+        difference = difference or "it was made without --anonymous-ids"
+    if difference and not overwrite:
+        raise StoreError(
+            f"{state.files.root} has other parameters: {difference}. Give the same ones, choose "
+            "another --store, or pass --overwrite to crop its scans again"
+        )
+    return replace(wanted, anonymous=wanted.anonymous or was_anonymous)
 
 
-def _crop_all(
-    plan: Plan,
-    writer: Writer,
-    options: ReadOptions,
-    summary: Summary,
-    workers: Workers,
-) -> None:
+def _save(recipe: Recipe, writer: Writer, ids: IdMap | None) -> None:
+    """The map goes first, so that it knows every id that the store holds."""
+    if ids is not None:
+        ids = ids.including(recipe)
+        if ids != IdMap.read(ids.path):
+            ids.save()
+        recipe = ids.hidden(recipe)
+    writer.save_recipe(recipe)
+
+
+def _with_failures(found: Inputs, failures: list[Failure]) -> Recipe:
+    causes, read = dict(failures), {scan.source for scan in found.scans}
+    sources = dict(found.recipe.sources)
+    for path in read:
+        scans = {
+            i: scan if scan.failure == causes.get(i) else replace(scan, failure=causes.get(i))
+            for i, scan in sources[path].scans.items()
+        }
+        sources[path] = replace(sources[path], scans=scans)
+    return replace(found.recipe, sources=sources)
+
+
+def _crop_all(plan: Plan, writer: Writer, root: Root, summary: Summary, workers: Workers) -> None:
     if not plan.crop:
         return
     from ctprep.build.scan import StoreScan  # a run with nothing to do need not load OpenCV
 
-    work = StoreScan(writer.files, writer.params, options)
-    weights = [scan.slices for scan in plan.crop]
-    for position, entry, error in workers.run(work, plan.crop, weights, "crop"):
-        scan = plan.crop[position]
+    weights = [each.scan.slices for each in plan.crop]
+    for position, entry, error in workers.run(
+        StoreScan(writer.files, root), plan.crop, weights, "crop"
+    ):
+        scan, _, described = plan.crop[position]
         if error is not None:
             summary.failures.append(Failure(scan.id, error))
-            writer.forget_if_removed(scan.stored_id)
-            if older := writer.entries.get(scan.stored_id):
-                writer.amend(replace(older, retired=UNREADABLE))
+            writer.forget_if_removed(described["id"])
+            if older := writer.entries.get(described["id"]):
+                writer.amend(replace(older, retired=STALE))
             continue
         writer.committed(entry)
         summary.cropped += 1

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ctprep.build.plan import described
+from ctprep.build.plan import ScanToCrop
 from ctprep.build.reading import read_and_measure
 from ctprep.methods import thumbnails
 from ctprep.methods.crop import Measured, kept_slices
 from ctprep.methods.flags import flags_of
-from ctprep.params import Params, ReadOptions
-from ctprep.sources.scan import SourceScan
 from ctprep.store.files import Files
-from ctprep.store.records import Details, Entry
+from ctprep.store.records import Details, Entry, Root
 from ctprep.store.writer import commit_scan
 from ctprep.volume import Geometry, Volume
 
@@ -23,12 +21,11 @@ class StoreScan:
     """The work of `crop` on one scan. Workers write it themselves, and return no pixels."""
 
     files: Files
-    params: Params
-    options: ReadOptions
+    root: Root
 
-    def __call__(self, scan: SourceScan, threads: int) -> Entry:
-        size = self.params.size
-        volume, measured = read_and_measure(scan, self.params, self.options, threads=threads)
+    def __call__(self, task: ScanToCrop, threads: int) -> Entry:
+        params, size = self.root.params, self.root.params.size
+        volume, measured = read_and_measure(task.scan, params, task.options, threads=threads)
         start, stop = measured.window
         small = thumbnails.shrink(measured.small)
         shown = start + int(measured.areas[start:stop].argmax())
@@ -46,45 +43,38 @@ class StoreScan:
             geometry={name: v.tolist() for name, v in vars(geometry).items()} if geometry else None,
             preview={"slice": shown, "jpeg": preview},
         )
-        entry = described(self._entry(scan, volume, measured, details, small), scan)
-        if scan.alias:
+        entry = _entry(task, volume, measured, small)
+        if self.root.anonymous:
             names = [f"file {index + 1}" for index in measured.indices.tolist()]
             details = replace(details, files=names, skipped=["unreadable"] * len(details.skipped))
         pixels = kept_slices(volume, measured, size, threads=threads)
         scale = _voxel_size(measured, geometry, size)
-        entry = commit_scan(self.files, self.params, entry, details, pixels, small, scale)
+        entry = commit_scan(self.files, params, entry, details, pixels, small, scale)
         volume.release()
         return entry
 
-    def _entry(
-        self,
-        scan: SourceScan,
-        volume: Volume,
-        measured: Measured,
-        details: Details,
-        small: np.ndarray,
-    ) -> Entry:
-        image_pixels = measured.shapes.prod(axis=1)
-        box_pixels = _box_sizes(measured.boxes).prod(axis=1)
-        areas = measured.areas
-        return Entry(
-            id=scan.id,
-            source=scan.source,
-            path=scan.path,
-            fingerprint=scan.fingerprint,
-            slices=len(areas),
-            shape=list(Counter(map(tuple, details.shapes)).most_common(1)[0][0]),
-            window=list(measured.window),
-            area_share=float(areas[slice(*measured.window)].sum() / areas.sum())
-            if areas.any()
-            else 1.0,
-            image_pixels=int(image_pixels.sum()),
-            box_pixels=int(box_pixels.sum()),
-            shares_removed=float((1 - box_pixels / image_pixels).sum()),
-            hu_offset=volume.hu_offset,
-            signature=thumbnails.signature(small, areas),
-            flags=flags_of(measured, volume),
-        )
+
+def _entry(task: ScanToCrop, volume: Volume, measured: Measured, small: np.ndarray) -> Entry:
+    image_pixels = measured.shapes.prod(axis=1)
+    box_pixels = _box_sizes(measured.boxes).prod(axis=1)
+    areas = measured.areas
+    return Entry(
+        **task.described,
+        fingerprint=task.scan.fingerprint,
+        slices=len(areas),
+        shape=list(Counter(map(tuple, measured.shapes.tolist())).most_common(1)[0][0]),
+        window=list(measured.window),
+        area_share=float(areas[slice(*measured.window)].sum() / areas.sum())
+        if areas.any()
+        else 1.0,
+        image_pixels=int(image_pixels.sum()),
+        box_pixels=int(box_pixels.sum()),
+        shares_removed=float((1 - box_pixels / image_pixels).sum()),
+        hu_offset=volume.hu_offset,
+        orientation=volume.orientation and (task.options.orientation or ""),
+        signature=thumbnails.signature(small, areas),
+        flags=flags_of(measured, volume),
+    )
 
 
 def _box_sizes(boxes: np.ndarray) -> np.ndarray:

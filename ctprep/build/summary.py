@@ -1,11 +1,23 @@
-"""What a `crop` run did."""
+"""What a `crop` run did. This is where a user sees a mistake, so it hides nothing."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
+from ctprep.build.history import StoreHistory
+from ctprep.build.inputs import Inputs
+from ctprep.build.plan import Plan
 from ctprep.errors import Failure
+from ctprep.metadata.describe import EXCLUDED, PASSED_OVER
 from ctprep.sources.scan import Skipped
-from ctprep.support.text import counted, natural_key, one_line, some_of
+from ctprep.store.records import Entry, Root
+from ctprep.support.tables import Table
+from ctprep.support.text import counted, differences, natural_key, one_line, some_of
+from ctprep.support.vocabulary import POSITIVE, TEST, TRAIN, VAL, class_order
+
+MOST_LABELS_SHOWN = 8
+MOST_LINES_OF_A_KIND = 20
 
 
 @dataclass
@@ -23,13 +35,24 @@ class Summary:
     skipped: dict[str, Skipped] = field(default_factory=dict)
     skipped_slices: list[str] = field(default_factory=list)  # ids of scans that lost some
     notes: list[str] = field(default_factory=list)
-    labels: Counter[str | None] = field(default_factory=Counter)  # of the whole store
-    flagged: int = 0  # scans of the whole store
     seconds: float = 0.0
+    method: str = ""
+    # These are of the whole store.
+    counts: Counter[tuple[str | None, str | None]] = field(default_factory=Counter)  # split, label
+    flagged: int = 0
+    lung_dropped: float = 0.0  # the share of lung area outside the window, as a mean over scans
+
+    def close(self, entries: Sequence[Entry], seconds: float) -> None:
+        in_use = [entry for entry in entries if entry.retired is None]
+        self.failures.sort(key=lambda failure: natural_key(failure.scan))
+        self.counts = Counter((entry.split, entry.label) for entry in in_use)
+        self.flagged = sum(bool(entry.flags) for entry in in_use)
+        self.lung_dropped = fmean([1 - entry.area_share for entry in in_use] or [0])
+        self.seconds = seconds
 
     def __str__(self) -> str:
         lines = [f"Failed: {scan}: {cause}" for scan, cause in self.failures]
-        lines += [f"Passed over: {scan}, for {best}." for scan, best in self.passed_over.items()]
+        lines += passed_over_lines(self.passed_over)
         done = f"Cropped {counted(self.cropped, 'scan')} in {self.seconds:.1f} s"
         if self.cropped:
             rate = self.slices / self.seconds
@@ -45,21 +68,104 @@ class Summary:
                 f"{counted(len(self.gone), 'scan')} gone from the source: {some_of(self.gone)}. "
                 "The pixels stay, but out of the statistics and training."
             )
-        if self.excluded:
-            lines.append(
-                f"{counted(len(self.excluded), 'scan')} excluded: {some_of([*self.excluded])}."
-            )
+        lines += _listed([*self.excluded], "excluded")
         if self.skipped_slices:
             lines.append(f"Bad slices were left out of {some_of(self.skipped_slices)}.")
         lines += [*map(str, self.skipped.values()), *self.notes]
-        lines.append(f"{self.store} holds {counted(self.labels.total(), 'scan')}{self._classes()}.")
         if self.flagged:
             lines.append(f"{counted(self.flagged, 'scan')} flagged; `ctprep check` says why.")
-        return "\n".join(map(one_line, lines))
+        if self.counts:
+            wanted = self.lung_dropped >= 0.05 and self.method != "lungs"
+            advice = "; --method lungs keeps the lungs whole" if wanted else ""
+            lines.append(
+                f"The slice step dropped {self.lung_dropped:.0%} of the lung area{advice}."
+            )
+        held = f"{self.store} holds {counted(self.counts.total(), 'scan')}"
+        if not self.counts:
+            return "\n".join(map(one_line, [*lines, f"{held}."]))
+        return "\n".join(
+            [*map(one_line, lines), "", self._table(f"{one_line(held)}:").render("table")]
+        )
 
-    def _classes(self) -> str:
-        names = sorted(filter(None, self.labels), key=natural_key)
-        counts = [f"{self.labels[name]:,} {name}" for name in names]
-        if self.labels[None]:
-            counts.append(f"{self.labels[None]:,} unlabelled")
-        return f" ({some_of(counts, 6)})" if counts else ""
+    def _table(self, title: str) -> Table:
+        labels = class_order(label for _, label in self.counts)
+        labels.sort(key=lambda label: label != POSITIVE)
+        columns: dict[str | None, str] = {label: label for label in labels[:MOST_LABELS_SHOWN]}
+        columns |= dict.fromkeys(labels[MOST_LABELS_SHOWN:], "(others)")
+        if any(label is None for _, label in self.counts):
+            columns[None] = "(no label)"
+        cells: Counter[tuple[str | None, str]] = Counter()
+        for (split, label), count in self.counts.items():
+            cells[split, columns[label]] += count
+        usual = {TRAIN: 0, VAL: 1, TEST: 2, None: 4}
+        splits = sorted({split for split, _ in cells}, key=lambda s: (usual.get(s, 3), s or ""))
+        header = list(dict.fromkeys(columns.values()))
+        rows = [
+            [split or "(no split)", *(f"{cells[split, name]:,}" for name in header)]
+            for split in splits
+        ]
+        return Table(title, ["split", *header], rows)
+
+
+def passed_over_lines(passed_over: Mapping[str, str]) -> list[str]:
+    lines = [f"Passed over: {scan}, for {best}." for scan, best in passed_over.items()]
+    more = len(lines) - MOST_LINES_OF_A_KIND
+    return lines[:MOST_LINES_OF_A_KIND] + [f"Passed over {more:,} more series."] * (more > 0)
+
+
+def passed_over_in(found: Inputs) -> dict[str, str]:
+    return {
+        scan.id: found.recipe.sources[scan.source].scans[scan.id].best or ""
+        for scan in found.scans
+        if found.metadata[scan.id].retired == PASSED_OVER
+    }
+
+
+def _listed(ids: list[str], what: str, most: int = 3) -> list[str]:
+    return [f"{counted(len(ids), 'scan')} {what}: {some_of(ids, most)}."] if ids else []
+
+
+def summary_of(
+    store: str, found: Inputs, plan: Plan, past: StoreHistory, root: Root, *, afresh: bool
+) -> Summary:
+    """All that is known before any scan is cropped."""
+    reasons = {scan.id: found.metadata[scan.id].retired or "" for scan in found.scans}
+    excluded = {i: r.removeprefix(EXCLUDED) for i, r in reasons.items() if r.startswith(EXCLUDED)}
+    before, passed_over = past.recipe.excluded(), passed_over_in(found)
+    origins = {scan_id: old_id for scan_id, (_, old_id) in found.recognised.items()}
+    moved = {old_id: scan_id for scan_id, old_id in origins.items() if old_id != scan_id}
+
+    notes = _listed([f"{old} to {new}" for old, new in moved.items()], "moved")
+    notes += _listed(found.replaced, "replaced by other scans, which inherit no table's rows")
+    back = [i for i, old_id in origins.items() if old_id in before and i not in excluded]
+    notes += _listed(
+        back, "no longer excluded, as a new list replaces the old", MOST_LINES_OF_A_KIND
+    )
+    out = [scan_id for scan_id, best in passed_over.items() if best in excluded]
+    notes += _listed(out, "left out, as the best series of their study is excluded")
+    if afresh and past.state.root:
+        kept = set(origins.values())
+        left = {path for path, scan_id, _ in past.recipe.scans() if path and scan_id not in kept}
+        for path in sorted(left - found.recipe.sources.keys()):
+            notes.append(f"The scans of {path} have left the store, as that SOURCE was not named.")
+        if change := differences(root.params, past.state.root.params):
+            notes.append(f"The parameters have changed: {change}.")
+    if past.state.is_current and past.state.recipe is None and past.entries:
+        notes.append(
+            "The store's recipe was lost, and has been rebuilt from its scans. Pass any tables and "
+            "--layout again, for the scans that it did not hold."
+        )
+    if past.id_map:
+        notes.append(f"The anonymous ids are explained in {past.id_map.path}; keep it private.")
+    return Summary(
+        store,
+        unchanged=plan.unchanged,
+        relabelled=plan.relabelled,
+        failures=[Failure(scan.id, scan.problem) for scan in found.in_use() if scan.problem],
+        gone=sorted(plan.gone, key=natural_key),
+        excluded=excluded,
+        passed_over=passed_over,
+        skipped=found.skipped,
+        notes=[*found.notes, *notes],
+        method=root.params.method,
+    )

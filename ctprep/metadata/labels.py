@@ -1,133 +1,167 @@
-"""Labels, splits, patients and other columns from a user's table."""
+"""What is kept of a table's rows: label, split, patient, and the columns that identify nobody."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from ctprep.errors import CtprepError
-from ctprep.identity import is_placeholder, uid_digest
-from ctprep.metadata.matching import Match, Matcher
+from ctprep.identity import is_placeholder
+from ctprep.metadata.key_column import Match, stated_column
+from ctprep.metadata.privacy import identifies
+from ctprep.metadata.recipe import Cells, ColumnOptions
 from ctprep.metadata.table import Row, UserTable
-from ctprep.sources.scan import SourceScan
-from ctprep.support.columns import HOSPITAL_NUMBERS, ROLES, is_identifier
+from ctprep.support.columns import ROLES, column_key
 from ctprep.support.vocabulary import answer_named, class_named, simplified, split_named
 
 NO_VALUE = {"", "na", "nan", "null", "unknown", "unlabelled", "unlabeled"}
+MOST_CLASSES = 50
+ROWS_JUDGED = 20_000
 
 
-def with_columns(scan: SourceScan, columns: Mapping[str, str]) -> SourceScan:
-    """`scan` with a table's row. An empty label or split there clears the folder's."""
-    return replace(
-        scan,
-        columns=dict(columns),
-        label=columns.get("label", scan.label) or None,
-        split=columns.get("split", scan.split) or None,
-        patient=columns.get("patient") or scan.patient,
-    )
+def is_yes_no(labels: Iterable[str]) -> bool:
+    return all(class_named(label) or answer_named(label) for label in labels)
 
 
-def columns_by_scan(
-    table: UserTable, match: Match, matcher: Matcher, *, overrule_folders: bool = False
-) -> dict[str, dict[str, str]]:
-    """For each matched scan's id, its row, with the known columns under their standard names."""
-    roles = _roles(table, match)
-    others = [
-        c for c in table.header if c not in (match.column, *roles.values()) and not is_identifier(c)
-    ]
-    labels = (
-        _labels({row.cells[roles["label"]] for row, _ in match.rows}) if "label" in roles else {}
-    )
-    joined: dict[str, tuple[Row, dict[str, str]]] = {}
-    for row, scans in match.rows:
-        cells = {role: row.cells[column] for role, column in roles.items()}
-        if "label" in cells:
-            cells["label"] = labels[cells["label"]]
-        if split := cells.get("split"):
-            cells["split"] = split_named(split) or ("" if _is_blank(split) else split.lower())
-        patient = cells.get("patient", "")
-        # A table may well count its patients from 0, or call one X.
-        if _is_blank(patient) or (
-            is_placeholder(patient) and simplified(patient).isalpha() and len(patient) > 3
-        ):
-            cells.pop("patient", None)
-        cells |= {column: row.cells[column] for column in others}
-        cells = {
-            c: v for c, v in cells.items() if v or (overrule_folders and c in ("label", "split"))
-        }
-        for scan in scans:
-            first, earlier = joined.setdefault(scan.id, (row, dict(cells)))
-            for column, value in cells.items():
-                if earlier.setdefault(column, value) != value:
-                    raise CtprepError(
-                        f"{table.where(row)} gives {scan.id} the {column} {value!r}, and row "
-                        f"{first.number} gives it {earlier[column]!r}; keep one"
-                    )
-                from_folder = getattr(scan, column) if column in ("label", "split") else None
-                if from_folder not in (None, value) and not overrule_folders:
-                    raise CtprepError(
-                        f"{table.where(row)} gives {scan.id} the {column} {value!r}, and its "
-                        f"folder says {from_folder!r}; correct the row or move the scan"
-                    )
-    columns = {scan_id: cells for scan_id, (_, cells) in joined.items()}
-    if "patient" in roles:
-        column = roles["patient"]
-        cells_of = [row.cells[column] for row in table.rows]
-        always = simplified(column) in HOSPITAL_NUMBERS
-        if always or is_identifier(column) or matcher.names_headers(cells_of):
-            _hide_hospital_numbers(match, columns, always)
-    return columns
+def label_named(cell: str) -> str:
+    """1 and 0 stay as they are, since only all the labels together say what they mean."""
+    return class_named(cell) or cell.casefold().removesuffix(".0")
 
 
 def _is_blank(cell: str) -> bool:
-    return simplified(cell) in NO_VALUE and cell.strip() != "+"
+    return simplified(cell) in NO_VALUE
 
 
-def _roles(table: UserTable, match: Match) -> dict[str, str]:
-    """The column that plays each role; of several, the one with the plainest name."""
-    present = {simplified(column): column for column in table.header}
-    roles = {
-        role: next(present[name] for name in names if name in present)
-        for role, names in ROLES.items()
-        if not present.keys().isdisjoint(names)
-    }
-    has_folder_labels = any(scan.label for _, scans in match.rows for scan in scans)
-    if simplified(roles.get("label", "")) == "category" and has_folder_labels:
-        # The challenge's Name;Category files grade the severity of positive scans from 1 to 4.
-        values = {row.cells[roles["label"]] for row, _ in match.rows}
-        if values & {"2", "3", "4"}:
-            del roles["label"]
-    if roles.get("patient") == match.column and all(scans[0].series for _, scans in match.rows):
-        del roles["patient"]  # the headers say the same, as a digest
+class Columns(NamedTuple):
+    """The part that each column of one table plays."""
+
+    roles: dict[str, str]  # role to header
+    others: dict[str, str]  # header to the name that it is stored under
+    labels: Cells  # each cell of the label column, to its label
+    withheld: list[str]  # because they could identify people
+    varying: list[str]  # because the rows of one scan disagree on them
+
+    def cells(self, row: Row) -> Cells:
+        """Blank cells are there too. The patient is still as the table spells it."""
+        cells = {role: row.cells[header] for role, header in self.roles.items()}
+        if "label" in cells:
+            cells["label"] = self.labels[cells["label"]]
+        if split := cells.get("split"):
+            cells["split"] = split_named(split) or ("" if _is_blank(split) else split.lower())
+        # A table may well count its patients from 0, or call one X.
+        patient = cells.get("patient", "")
+        is_word = len(patient) > 3 and simplified(patient).isalpha()
+        if patient and (_is_blank(patient) or (is_word and is_placeholder(patient))):
+            cells["patient"] = ""
+        return cells | {name: row.cells[header] for header, name in self.others.items()}
+
+
+def columns_of(
+    table: UserTable, match: Match, options: ColumnOptions, trusted: Collection[str] = ()
+) -> Columns:
+    """`trusted` columns are kept without being judged."""
+    roles = _roles(table, match, options)
+    asked = {stated_column(table, [name]) for name in (*options.keep_column, *trusted)}
+    # A stated label column is kept under its own name too, for `stats --by`.
+    used = {match.column, *roles.values()} - {stated_column(table, options.label_column)} - asked
+    candidates = [c for c in table.header if c not in used and roles.get(simplified(c)) != c]
+    rows = [*(row for row, _ in match.rows), *match.unmatched[:ROWS_JUDGED]]
+    person = roles.get("patient", match.column)
+
+    def is_withheld(header: str) -> bool:
+        pairs = {(row.cells[person], row.cells[header]) for row in rows}
+        return header not in asked and identifies(header, [cell for _, cell in pairs])
+
+    withheld = list(filter(is_withheld, candidates))
+    judged = [header for header in candidates if header not in withheld]
+    varying = _varying(match, [*judged, *filter(None, [roles.get("centre")])])
+    # A column called `label` that is not the label must not be taken for it.
+    others = {c: f"{c} (table)" if simplified(c) in ROLES else c for c in judged}
+    labels = _labels({row.cells[roles["label"]] for row in table.rows}) if "label" in roles else {}
+    return Columns(
+        {
+            role: header
+            for role, header in roles.items()
+            if role != "centre" or header not in varying
+        },
+        {header: name for header, name in others.items() if header not in varying},
+        labels,
+        withheld,
+        varying,
+    )
+
+
+def _roles(table: UserTable, match: Match, options: ColumnOptions) -> dict[str, str]:
+    """The column that plays each role: the stated one, or the one with the plainest name."""
+    stated = {"label": options.label_column, "patient": options.patient_column}
+    taken = {role: stated_column(table, names) for role, names in stated.items()}
+    roles = {}
+    for role, names in ROLES.items():
+        rank = {name: place for place, name in enumerate(names)}
+        found = [c for c in table.header if column_key(c) == role and c not in taken.values()]
+        found.sort(key=lambda column: rank.get(simplified(column), len(rank)))
+        if role == "label" and stated[role]:
+            found = []  # another table's `label` may be another outcome
+        if column := taken.get(role) or next(iter(found), None):
+            roles[role] = column
+    if match.by_patient:
+        roles.setdefault("patient", match.column)
+    in_classes = any(t.fields.get("label") for _, choice in match.rows for t in choice.targets)
+    # The challenge's Name;Category files grade the severity of positive scans from 1 to 4.
+    may_grade = (
+        in_classes and not taken["label"] and simplified(roles.get("label", "")) == "category"
+    )
+    if may_grade and {row.cells[roles["label"]] for row in table.rows} & {"2", "3", "4"}:
+        del roles["label"]
     return roles
 
 
-def _labels(cells: set[str]) -> dict[str, str]:
-    """1 and 0, or yes and no, are positive and negative where there is no third label."""
-    given = {cell for cell in cells if not _is_blank(cell)}
-    two_valued = all(class_named(cell) or answer_named(cell) for cell in given)
-
-    def label(cell: str) -> str:
-        plain = cell.casefold().removesuffix(".0")
-        return class_named(cell) or (answer_named(cell) if two_valued else None) or plain
-
-    return {cell: label(cell) if cell in given else "" for cell in cells}
+def _labels(cells: set[str]) -> Cells:
+    """A lone dash is a blank, unless the column also has a plus."""
+    has_signs = any(answer_named(cell) == "positive" for cell in cells if _is_blank(cell))
+    return {
+        cell: label_named(cell) if not _is_blank(cell) or (has_signs and answer_named(cell)) else ""
+        for cell in cells
+    }
 
 
-def _hide_hospital_numbers(match: Match, columns: dict[str, dict[str, str]], always: bool) -> None:
-    """Keep only who belongs together: for DICOM, whose headers hold the same ids, or always."""
-    patients = defaultdict(list)
-    for _, scans in match.rows:
-        for scan in scans:
-            if patient := columns[scan.id].get("patient"):
-                patients[patient].append(scan)
-    owners = defaultdict(set)
-    for patient, scans in patients.items():
-        for scan in scans:
-            owners[scan.patient].add(patient)
-    for scans in patients.values():
-        name = min((scan.patient for scan in scans if scan.patient), default="")
-        if name or always:
-            if not name or len(owners[name]) > 1:
-                name = f"patient-{uid_digest(min(scan.fingerprint for scan in scans))}"
-            for scan in scans:
-                columns[scan.id]["patient"] = name
+def _varying(match: Match, headers: list[str]) -> list[str]:
+    rows_of = defaultdict(list)
+    for row, choice in match.rows:
+        for target in choice.targets:
+            rows_of[target.id].append(row)
+    several = [rows for rows in rows_of.values() if len(rows) > 1]
+    return [
+        header
+        for header in headers
+        if any(len({row.cells[header] for row in rows} - {""}) > 1 for rows in several)
+    ]
+
+
+def column_notes(table: UserTable, match: Match, columns: Columns) -> list[str]:
+    stored = [
+        role if simplified(header) == role else f"{role} (from {header})"
+        for role, header in columns.roles.items()
+    ]
+    stored += columns.others.values()
+    notes = [f"Stored from {table.name}, by its {match.column}: {', '.join(stored) or 'nothing'}."]
+    if columns.withheld:
+        notes.append(
+            f"Not stored, as they could identify people: {', '.join(columns.withheld)}. To keep "
+            f"one, pass --keep-column {shlex.quote(columns.withheld[0])}."
+        )
+    if columns.varying:
+        notes.append(
+            f"Not stored, as the rows of one scan disagree on them: {', '.join(columns.varying)}."
+        )
+    return notes
+
+
+def label_advice(table: UserTable, columns: Columns) -> str:
+    """For a table with no label column."""
+    values = {c: {row.cells[c] for row in table.rows[:ROWS_JUDGED]} - {""} for c in columns.others}
+    likely = [header for header, cells in values.items() if 1 < len(cells) <= MOST_CLASSES]
+    likely.sort(key=lambda header: not is_yes_no(values[header]))
+    example = shlex.quote(next(iter([*likely, *values]), "COLUMN"))
+    return (
+        f"{table.name} has no label column. Name the one to learn, as in --label-column {example}."
+    )

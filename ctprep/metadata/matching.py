@@ -1,32 +1,44 @@
-"""Which scans each row of a user's table means. A row that could mean several is refused."""
+"""Which scans a row's key names. Only what can mean one thing is matched."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
+from typing import NamedTuple
 
-from ctprep.errors import CtprepError
-from ctprep.identity import DIGEST, uid_digest
-from ctprep.metadata.table import Row, UserTable
-from ctprep.sources.dicom.reader import SeriesReader
-from ctprep.sources.scan import SourceScan
-from ctprep.support.columns import KEY_KINDS, column_key, key_kind
-from ctprep.support.text import some_of
-from ctprep.support.vocabulary import answer_named, class_named, named_folders, split_named
+from ctprep.identity import id_keys, is_key, normalised, uid_digest
+from ctprep.metadata.recipe import RowKey
+from ctprep.support.vocabulary import named_folders
 
-ENDING = re.compile(r"(\.nii\.gz|\.nii|\.mha|\.mhd|\.nrrd|\.nhdr|\.zip)(?=/|#|$)")
-
-Choices = list[list[SourceScan]]  # for each thing that a cell could name, its scans
+ENDING = re.compile(
+    r"\.(nii\.gz|nii|mha|mhd|nrrd|nhdr|zip|png|jpe?g|tiff?|bmp)(?=/|#|$)", re.IGNORECASE
+)
 
 
-@dataclass(frozen=True)
-class Match:
-    column: str  # the one that names the scans
-    rows: list[tuple[Row, list[SourceScan]]]
-    unmatched: list[Row]
+class Target(NamedTuple):
+    """A scan, as far as a table can name it."""
+
+    id: str
+    names: tuple[str, ...]  # its id, or a former one; then any anonymous id
+    path: str
+    source: str
+    fields: Mapping[str, str]  # what its path says
+    uids: tuple[str, ...] = ()  # digests of its series and study
+    patient: str = ""  # the key from its headers
+    has_birth_date: bool = False
+
+
+class Choice(NamedTuple):
+    """One thing that a key could name."""
+
+    targets: list[Target]
+    later: list[RowKey]  # what scans that arrive later must match to get the row too
+    is_folder: bool = False
+
+
+Choices = list[Choice]
 
 
 def _path(text: str) -> str:
@@ -35,148 +47,191 @@ def _path(text: str) -> str:
     return "/".join(part for part in parts if part not in ("", "."))
 
 
-def _loose(text: str) -> str:
+def loose(text: str) -> str:
+    """A path without letter case, file endings or the kind of slash."""
     return ENDING.sub("", _path(text).casefold())
 
 
+def row_key(cell: str) -> RowKey:
+    parts = loose(cell).split("/")
+    ends = tuple("/".join(parts[start:]) for start in range(len(parts)))
+    # train/ct_scan_0 is not the ct_scan_0 of a SOURCE called test.
+    cut_off = ("/".join(takewhile(named_folders, parts[n::-1])) for n in range(len(parts) - 1))
+    above = tuple(tuple(sorted(named_folders(folders))) for folders in cut_off)
+    return RowKey(uid_digest(cell), _path(cell), ends, above) if cell else RowKey()
+
+
+def _folders(path: str) -> list[str]:
+    parts = path.split("/") if path else []
+    return ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+
+
 class Matcher:
-    def __init__(self, scans: Sequence[SourceScan]) -> None:
-        self._scans = scans
+    """`patient_ids` gives the id of each header key. `digest` was applied to the keys to find."""
 
-    def match(self, table: UserTable) -> Match:
-        """Key the table by the column that matches the most rows, the most exact kind first."""
-        columns = sorted(
-            filter(key_kind, table.header), key=lambda c: KEY_KINDS.index(key_kind(c) or "")
-        )
-        if not columns:
-            raise CtprepError(f"{table.name} needs a header row that names a column `scan`")
-        best: tuple[int, str, list[Choices]] = (-1, "", [])
-        for column in columns:
-            choices = self._choices([row.cells[column] for row in table.rows], key_kind(column))
-            best = max(best, (sum(map(bool, choices)), column, choices), key=lambda b: b[0])
-            if best[0] and (key_kind(column) == "scan" or best[0] == len(table.rows)):
-                break
-        _, column, choices = best
-        if key_kind(column) == "any":  # an ID may be no more than the row's number
-            self._require_agreement(table, column, choices, [c for c in columns if c != column])
-        pairs = list(zip(table.rows, choices, strict=True))
-        rows = [(row, _only(table, row, column, found)) for row, found in pairs if found]
-        return Match(column, rows, [row for row, found in pairs if not found])
-
-    def _require_agreement(
-        self, table: UserTable, column: str, choices: list[Choices], others: list[str]
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        patient_ids: Callable[[], Mapping[str, str]] = dict,
+        digest: Callable[[str], str] = str,
     ) -> None:
-        for other in others:
-            theirs = self._choices([row.cells[other] for row in table.rows], key_kind(other))
-            for row, *both in zip(table.rows, choices, theirs, strict=True):
-                first, second = ({s.id for scans in found for s in scans} for found in both)
-                if first and second and first.isdisjoint(second):
-                    raise CtprepError(
-                        f"{table.where(row)}: its {column} means {min(first)}, and its {other} "
-                        f"means {min(second)}; delete or rename the column that names no scans"
-                    )
+        self.targets, self.patient_ids, self.digest = targets, patient_ids, digest
 
-    def names_headers(self, cells: list[str]) -> bool:
-        """Whether any of `cells` is the PatientID of a DICOM scan."""
-        return not all(map(DIGEST.fullmatch, filter(None, cells))) and bool(
-            self._by_patient_id(cells)
-        )
-
-    def _choices(self, cells: list[str], kind: str | None) -> list[Choices]:
-        choices = [self._by_uid.get(uid_digest(cell)) or self._by_name(cell) for cell in cells]
-        if kind == "patient" or (kind == "any" and not all(choices)):
-            by_id = self._by_patient_id(cells)
-            choices = [by_id.get(number) or other for number, other in enumerate(choices)]
-        return choices
-
-    @cached_property
-    def _by_uid(self) -> dict[str, Choices]:
-        index: dict[str, Choices] = defaultdict(lambda: [[]])
-        for scan in self._scans:
-            if scan.series is not None:
-                for digest in {scan.series.series, scan.series.study}:
-                    index[digest][0].append(scan)
-        return dict(index)
-
-    def _by_name(self, cell: str) -> Choices:
-        """A whole id, else its end; a longer path that ends in an id; or a folder of scans."""
-        exact, ends, whole = self._names
-        if scan := exact.get(_path(cell)):
-            return [[scan]]
-        name = _loose(cell)
-        if name in ends:
-            return list(ends[name].values())
-        parts = name.split("/")
-        for start in range(1, len(parts)):
-            # train/ct_scan_0 is not the ct_scan_0 of a SOURCE called test.
-            above = named_folders("/".join(takewhile(named_folders, reversed(parts[:start]))))
-            if found := whole.get("/".join(parts[start:])):
-                return [s for s in found if above <= named_folders(s[0].source.replace("\\", "/"))]
+    def find(self, key: RowKey) -> Choices:
+        """A UID; a whole id; the end of an id or of a folder; or a longer path to an id."""
+        if targets := self._by_uid.get(key.uid):
+            return [Choice(targets, [RowKey(uid=key.uid)])]
+        exact, ends, whole = self._by_name
+        if key.exact in exact:
+            return [self._choice(exact[key.exact].names[0], [exact[key.exact]])]
+        if key.ends and (found := ends.get(key.ends[0])):
+            choices = [self._choice(name, targets) for name, targets in found.items()]
+            # A scan's own name wins over a folder that happens to be called the same.
+            return [choice for choice in choices if not choice.is_folder] or choices
+        for end, above in zip(key.ends[1:], key.above, strict=True):
+            if end in whole:
+                return [
+                    self._choice(target.names[0], [target])
+                    for target in whole[end]
+                    if set(above) <= named_folders(target.source.replace("\\", "/"))
+                ]
         return []
 
+    def _choice(self, name: str, targets: list[Target]) -> Choice:
+        if all(name not in (target.names[0], target.path) for target in targets):
+            return Choice(targets, [RowKey(folder=name)], is_folder=True)
+        # Another series may join a DICOM scan's folder, and only the same patient's gets the row.
+        patients = sorted({t.patient for t in targets if t.patient and t.path == name})
+        return Choice(targets, [RowKey(folder=name, patient=patient) for patient in patients])
+
     @cached_property
-    def _names(self) -> tuple[dict[str, SourceScan], dict[str, dict], dict[str, Choices]]:
-        exact: dict[str, SourceScan] = {}
+    def _by_uid(self) -> dict[str, list[Target]]:
+        index = defaultdict(list)
+        for target in self.targets:
+            for uid in set(target.uids):
+                index[self.digest(uid)].append(target)
+        return dict(index)
+
+    @cached_property
+    def _by_name(self) -> tuple[dict[str, Target], dict[str, dict], dict[str, list[Target]]]:
+        exact: dict[str, Target] = {}
         ends: dict[str, dict] = defaultdict(lambda: defaultdict(list))
-        whole: dict[str, Choices] = defaultdict(list)
-        for scan in self._scans:
-            exact |= {_path(name): scan for name in (scan.id, scan.alias) if name}
-            parts = scan.path.split("/") if scan.path else []
-            for name in {scan.id, *("/".join(parts[:end]) for end in range(1, len(parts) + 1))}:
-                loose = _loose(name).split("/")
-                for start in range(len(loose)):
-                    ends["/".join(loose[start:])][name].append(scan)
-            whole[_loose(scan.id)].append([scan])
+        whole = defaultdict(list)
+        for target in self.targets:
+            exact |= {self.digest(_path(name)): target for name in target.names}
+            for name in {target.names[0], *_folders(target.path)}:
+                parts = loose(name).split("/")
+                for start in range(len(parts)):
+                    ends[self.digest("/".join(parts[start:]))][name].append(target)
+            whole[self.digest(loose(target.names[0]))].append(target)
         return exact, dict(ends), dict(whole)
 
+    def patient_id(self, target: Target) -> str:
+        """From its headers, or else from --layout. It is empty where neither names a patient."""
+        from_header = self.patient_ids().get(target.patient) if target.patient else None
+        return from_header or target.fields.get("patient", "")
+
     @cached_property
-    def _patients(self) -> list[tuple[str, bool, list[SourceScan]]]:
-        """Each one's id, whether they have a birth date, and their scans. No cache holds ids."""
-        patients = defaultdict(list)
-        for scan in self._scans:
-            if scan.series is not None:
-                patients[scan.series.patient].append(scan)
-        return [(*_identity(scans[0]), scans) for scans in patients.values()]
+    def by_patient_id(self) -> dict[str, list[Target]]:
+        index = defaultdict(list)
+        for target in self.targets:
+            for name in {self.patient_id(target), target.fields.get("patient", "")} - {""}:
+                index[normalised(name)].append(target)
+        return dict(index)
 
-    def _by_patient_id(self, cells: list[str]) -> dict[int, Choices]:
-        rows_of = defaultdict(list)
-        for number, cell in enumerate(cells):
-            if cell:
-                rows_of[cell.casefold()].append(number)
-        matched: dict[int, dict[str, list[SourceScan]]] = defaultdict(lambda: defaultdict(list))
-        for patient_id, dated, scans in self._patients:
-            for number in rows_of.get(patient_id.casefold(), ()):
-                matched[number][scans[0].id if dated else ""] += scans
-        # One id with two birth dates is two people; a blank date contradicts none.
-        return {
-            number: [[s for scans in groups.values() for s in scans]]
-            if len(groups.keys() - {""}) < 2
-            else list(groups.values())
-            for number, groups in matched.items()
-        }
+    def find_patient(self, cell: str) -> Choices:
+        targets = self.by_patient_id.get(normalised(cell), [])
+        return _people([t for t in targets if self.patient_id(t) == cell] or targets)
+
+    def find_patient_folders(
+        self, cells: Sequence[str], targets: Iterable[Target]
+    ) -> tuple[list[Choices], tuple[int, ...]]:
+        """Folders or files named after patients, and the level of the tree at which they lie.
+
+        A series' folder can have the same number as a patient, but it lies at another level.
+        """
+        places: dict[str, dict[tuple, list[Target]]] = defaultdict(lambda: defaultdict(list))
+        for target in targets:
+            for level, folder, name in _levels(target):
+                places[name][level, folder].append(target)
+        found = [places.get(normalised(loose(cell)), {}) for cell in cells]
+        counts = Counter(level for place in found for level in {level for level, _ in place})
+        # Patients hold series, so of two levels that both fit, it is the outer one.
+        most = max(counts.values(), default=0)
+        fitting = [level for level, count in counts.items() if 2 * count > most]
+        usual = min(fitting, key=lambda level: (level[0], -counts[level]), default=())
+
+        def choices(cell: str, place: dict[tuple, list[Target]]) -> Choices:
+            folders: dict[str, list[Target]] = defaultdict(list)
+            for (level, folder), members in place.items():
+                if _is_at(level, usual):
+                    folders[folder] += members
+            exact = [f for f in folders if loose(f).rpartition("/")[2] == loose(cell)]
+            return [self._choice(folder, folders[folder]) for folder in exact or folders]
+
+        return [choices(*pair) for pair in zip(cells, found, strict=True)], usual
+
+    def find_later(self, keys: Sequence[RowKey], arrivals: Sequence[Target]) -> list[Choices]:
+        """What the keys that a recipe kept name, as far as it concerns newly arrived scans."""
+        in_folder, of_patient = defaultdict(list), defaultdict(list)
+        for target in arrivals:
+            for folder in _folders(target.path):
+                in_folder[self.digest(folder)].append(target)
+        if levels := {key.level for key in keys if key.patient and not key.folder}:
+            names = [self._patient_names(target, levels) for target in arrivals]
+            digests = id_keys(name for each in names for name in each if not is_key(name))
+            for target, each in zip(arrivals, names, strict=True):
+                for patient in {digests.get(name, name) for name in each}:
+                    of_patient[patient].append(target)
+
+        def find(key: RowKey) -> Choices:
+            if key.folder:
+                targets = [t for t in in_folder[key.folder] if key.patient in ("", t.patient)]
+                return [Choice(targets, [key])] if targets else []
+            return _people(of_patient[key.patient], key) if key.patient else self.find(key)
+
+        return list(map(find, keys))
+
+    def _patient_names(self, target: Target, levels: set[tuple[int, ...]]) -> set[str]:
+        """The keys and ids under which a kept row may name this scan's patient."""
+        if not (patient_id := normalised(self.patient_id(target))) or any(levels):
+            names = {n for at, _, n in _levels(target) if any(_is_at(at, each) for each in levels)}
+        else:
+            names = set()
+        for other in self.by_patient_id.get(patient_id, ()):
+            if other is target or not (other.has_birth_date and target.has_birth_date):
+                names |= {patient_id, other.patient}
+        return names - {""}
 
 
-def _identity(scan: SourceScan) -> tuple[str, bool]:
-    assert isinstance(scan.reader, SeriesReader) and scan.series
-    return scan.reader.patient_id(), scan.series.has_birth_date
+def _levels(target: Target) -> list[tuple[tuple[int, int], str, str]]:
+    """Each part of a scan's path: its depth and height, its whole path, and its name."""
+    folders = _folders(target.path or target.names[0])
+    return [
+        ((depth, len(folders) - depth), folder, normalised(loose(folder).rpartition("/")[2]))
+        for depth, folder in enumerate(folders)
+    ]
 
 
-def _only(table: UserTable, row: Row, column: str, choices: Choices) -> list[SourceScan]:
-    """The row's own split and label may tell scans of one name apart."""
-    narrowed = choices
-    meanings: dict[str, Callable[[str], str | None]] = {"split": split_named, "label": _class_of}
-    for header, cell in row.cells.items():
-        role = column_key(header)
-        if len(narrowed) > 1 and role in meanings and (value := meanings[role](cell)):
-            narrowed = [scans for scans in narrowed if getattr(scans[0], role) in (value, None)]
-    if len(narrowed) != 1:
-        raise CtprepError(
-            f"{table.where(row)}: its {column} matches several scans: "
-            f"{some_of([scans[0].id for scans in choices])}. Write the scan's whole path, or add "
-            "split and label columns"
-        )
-    return narrowed[0]
+def _is_at(level: tuple[int, ...], usual: tuple[int, ...]) -> bool:
+    return any(found == wanted for found, wanted in zip(level, usual, strict=False))
 
 
-def _class_of(cell: str) -> str | None:
-    return class_named(cell) or answer_named(cell)
+def _people(targets: list[Target], key: RowKey | None = None) -> Choices:
+    """One id with two birth dates is two people. A blank date contradicts none."""
+    by_key = defaultdict(list)
+    for target in targets:
+        by_key[target.patient if target.has_birth_date else ""].append(target)
+    groups = [targets] if len(by_key.keys() - {""}) < 2 else by_key.values()
+    return [
+        Choice(group, [RowKey(patient=p) for p in sorted({_key(t, key) for t in group})])
+        for group in groups
+        if group
+    ]
+
+
+def _key(target: Target, kept: RowKey | None) -> str:
+    """A header's key is the harder to reverse, so it takes the place of one made from an id."""
+    if target.patient.startswith("patient-"):
+        return target.patient
+    return kept.patient if kept else target.fields.get("patient", "")

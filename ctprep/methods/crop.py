@@ -60,7 +60,7 @@ def crop_volume(volume: np.ndarray, **params: Any) -> Crop:
 
     Takes the keywords of `Params`. The array must be in the standard window, HU −1150..350.
     """
-    settings = Params.of(**params)
+    settings = Params(**params)
     volume = np.asarray(volume)
     if volume.dtype != np.uint8 or volume.ndim != 3 or volume.size == 0:
         raise CtprepError(

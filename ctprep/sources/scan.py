@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from ctprep.identity import Marks
 from ctprep.params import ReadOptions
 from ctprep.volume import Volume, Window
 
@@ -42,16 +43,12 @@ class SourceScan:
     fingerprint: str
     reader: Reader | None
     problem: str | None = None  # why it cannot be read, where that is known already
-    label: str | None = None
-    split: str | None = None
-    patient: str | None = None
-    columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
     series: SeriesInfo | None = None
-    alias: str | None = None  # its anonymous id
 
     @property
-    def stored_id(self) -> str:
-        return self.alias or self.id
+    def marks(self) -> Marks:
+        series, patient = (self.series.series, self.series.patient) if self.series else (None, None)
+        return Marks(self.fingerprint, self.slices, series, patient)
 
 
 class Skipped(NamedTuple):

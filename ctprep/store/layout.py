@@ -4,22 +4,19 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, fields
 from functools import lru_cache
 from typing import Any
 
-from ctprep import __version__
-from ctprep.errors import CtprepError, StoreError
 from ctprep.params import THUMBNAIL, Params
 from ctprep.store.files import Files
-from ctprep.store.records import Details, Entry, Root
+from ctprep.store.migrations import FORMAT, entry_from
+from ctprep.store.records import Details, Entry
 from ctprep.store.shard import Shard, crc32c
-
-FORMAT = 1
 
 METADATA = "zarr.json"
 SCANS = "scans"
 INDEX = "index"
+RECIPE = "recipe"
 LOCK = f"{INDEX}/writer.lock"
 CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
@@ -71,8 +68,14 @@ def group(**attributes: Any) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-def write_document(files: Files, folder: str, document: dict[str, Any]) -> None:
-    files.write(f"{folder}/{METADATA}".lstrip("/"), [encode(document)])
+def metadata_name(folder: str) -> str:
+    return f"{folder}/{METADATA}".lstrip("/")
+
+
+def write_document(
+    files: Files, folder: str, document: dict[str, Any], *, sync: bool = False
+) -> None:
+    files.write(metadata_name(folder), [encode(document)], sync=sync)
 
 
 def write_sealed(files: Files, folder: str, **attributes: Any) -> None:
@@ -82,7 +85,7 @@ def write_sealed(files: Files, folder: str, **attributes: Any) -> None:
 
 
 def read_sealed(files: Files, folder: str) -> dict[str, Any]:
-    name = f"{folder}/{METADATA}"
+    name = metadata_name(folder)
     data = files.read(name)
     try:
         document = json.loads(data)
@@ -91,32 +94,6 @@ def read_sealed(files: Files, folder: str) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise DocumentError(f"{files.path(name)} fails its checksum")
-
-
-def write_root(files: Files, root: Root) -> None:
-    settings = {"format": FORMAT, "version": __version__, **asdict(root)}
-    write_document(files, "", group(ctprep=settings))
-
-
-def read_root(files: Files) -> Root:
-    """Raises FileNotFoundError where there is none."""
-    data = files.read(METADATA)
-    try:
-        settings = json.loads(data)["attributes"]["ctprep"]
-        if settings["format"] > FORMAT:
-            raise StoreError(
-                f"{files.root} has format version {settings['format']}, and ctprep {__version__} "
-                f"reads up to {FORMAT}; upgrade ctprep"
-            )
-        rest = {field.name: settings[field.name] for field in fields(Root)[1:]}
-        return Root(Params(**settings["params"]), **rest)
-    except StoreError:
-        raise
-    except (CtprepError, ValueError, KeyError, TypeError):
-        raise StoreError(
-            f"{files.root} is not a ctprep store, or its {METADATA} is damaged; "
-            "choose another --store"
-        ) from None
 
 
 def image_metadata(name: str, scale: list[float], units: list[str | None]) -> dict[str, Any]:
@@ -131,25 +108,25 @@ def image_metadata(name: str, scale: list[float], units: list[str | None]) -> di
 
 def write_scan_record(files: Files, entry: Entry, details: Details, ome: dict[str, Any]) -> None:
     """This write is the commit point: the scan exists from here on."""
-    record = {"entry": vars(entry), "details": vars(details)}
+    record = {"format": FORMAT, "entry": vars(entry), "details": vars(details)}
     write_sealed(files, scan_folder(scan_key(entry.id)), ome=ome, ctprep=record)
 
 
 def read_scan_record(files: Files, key: str) -> tuple[Entry, Details, dict[str, Any]]:
     attributes = read_sealed(files, scan_folder(key))
     record = attributes["ctprep"]
-    return Entry(**record["entry"]), Details(**record["details"]), attributes["ome"]
+    return entry_from(record["entry"], record), Details(**record["details"]), attributes["ome"]
 
 
 def write_index(files: Files, entries: Iterable[Entry], pending: Iterable[str] = ()) -> None:
     rows = [vars(entry) for entry in sorted(entries, key=lambda entry: entry.id)]
-    write_sealed(files, INDEX, ctprep={"scans": rows, "pending": sorted(pending)})
+    write_sealed(files, INDEX, ctprep={"format": FORMAT, "scans": rows, "pending": sorted(pending)})
 
 
 def read_index(files: Files) -> tuple[list[Entry], list[str]]:
     """The settled scans, and the keys of those that a run may have changed since."""
     index = read_sealed(files, INDEX)["ctprep"]
-    return [Entry(**row) for row in index["scans"]], index["pending"]
+    return [entry_from(row, index) for row in index["scans"]], index["pending"]
 
 
 def write_cache(files: Files, key: str, data: bytes) -> None:

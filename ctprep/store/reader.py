@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctprep.errors import CtprepError, DamagedScanError, StoreError
+from ctprep.metadata.recipe import Recipe
 from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files
 from ctprep.store.location import Location, files_at
-from ctprep.store.records import Details, Entry, Root
+from ctprep.store.migrations import recipe_from
+from ctprep.store.recipe_file import read_recipe
+from ctprep.store.records import Details, Entry
+from ctprep.store.root import StoredRoot, read_root
 from ctprep.store.shard import Shard, ShardError
 from ctprep.support.columns import column_key
 from ctprep.support.text import natural_key
@@ -189,13 +193,31 @@ class Store:
     Scans that have gone from their source or were excluded stand apart, in `retired`.
     """
 
-    def __init__(self, files: Files, root: Root, entries: Sequence[Entry]) -> None:
+    def __init__(self, files: Files, stored: StoredRoot, entries: Sequence[Entry]) -> None:
+        self._files, self._root_document = files, stored.document
         self.path = files.root
-        self.params = params = root.params
-        self.excluded = root.excluded  # id to reason
+        self.params = params = stored.root.params
         ordered = sorted(entries, key=lambda entry: natural_key(entry.id))
         self._scans = {e.id: Scan(files, params, e) for e in ordered if e.retired is None}
         self.retired = {e.id: Scan(files, params, e) for e in ordered if e.retired is not None}
+
+    @property
+    def excluded(self) -> dict[str, str]:
+        """The reason for each excluded scan, by id, whether or not it was ever cropped."""
+        return self._recipe.excluded()
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """Why each scan could not be read when its source was last cropped, by id."""
+        return {scan_id: scan.failure for _, scan_id, scan in self._recipe.scans() if scan.failure}
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        try:
+            return read_recipe(self._files)
+        except (FileNotFoundError, layout.DocumentError):
+            entries = [scan.entry for scan in [*self, *self.retired.values()]]
+            return recipe_from(entries, self._root_document)
 
     def __len__(self) -> int:
         return len(self._scans)
@@ -218,14 +240,13 @@ class Store:
         return f"<Store {self.path!r}: {len(self)} scans>"
 
 
-def require_root(files: Files) -> Root:
-    try:
-        return layout.read_root(files)
-    except FileNotFoundError:
+def require_root(files: Files) -> StoredRoot:
+    if (stored := read_root(files)) is None:
         raise StoreError(
             f"there is no store at {files.root}; make one with `ctprep crop`, or name it with "
             "--store"
-        ) from None
+        )
+    return stored
 
 
 def open(store: Location = "data.zarr") -> Store:

@@ -1,4 +1,4 @@
-"""What a store records beside the pixels."""
+"""What a store records beside the pixels. A new field needs a step in `migrations`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +12,6 @@ class Root:
 
     params: Params
     anonymous: bool = False
-    excluded: dict[str, str] = field(default_factory=dict)  # id to reason
-    excluded_series: dict[str, str] = field(default_factory=dict)  # id to DICOM series digest
-    series: str = "all"  # or "best"
 
 
 @dataclass(frozen=True)
@@ -22,8 +19,6 @@ class Entry:
     """A scan's row in the index. It also stands in the scan's own metadata."""
 
     id: str
-    source: str  # the SOURCE that it was found in
-    path: str  # where it lies below that SOURCE
     fingerprint: str  # of the source files' names, sizes and times
     slices: int
     shape: list[int]  # the usual rows and columns of a source slice
@@ -35,16 +30,21 @@ class Entry:
     params: str = ""  # digest of the parameters that it was cropped with
     content: str = ""  # digest of the stored pixels
     signature: str = ""  # `thumbnails.signature`, for finding duplicates
-    hu_offset: int | None = None
+    hu_offset: int | None = None  # these two are None where the pixels do not depend on the option
+    orientation: str | None = None
     flags: dict[str, str] = field(default_factory=dict)  # kind to detail
-    # The rest can change without cropping again.
+    # The rest follows from the recipe, and can change without cropping again.
+    source: str = ""  # the SOURCE that it was found in
+    path: str = ""  # where it lies below that SOURCE
     label: str | None = None
     label_column: str | None = None  # its simplified header; "" for folders, None if unknown
     split: str | None = None
     patient: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
-    series: str | None = None  # digests from DICOM headers, which outlast a change of id or table
+    label_column: str | None = None  # its simplified header; empty for folders, None if unknown
+    series: str | None = None  # these two are digests from DICOM headers
     header_patient: str | None = None
+    patient_links: list[str] = field(default_factory=list)  # other keys of the same person
     retired: str | None = None  # why it has left the statistics and training
 
     @property

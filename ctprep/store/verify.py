@@ -10,7 +10,9 @@ from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files
 from ctprep.store.location import Location, files_at
+from ctprep.store.migrations import FORMAT
 from ctprep.store.reader import Scan, require_root
+from ctprep.store.recipe_file import read_recipe
 from ctprep.store.records import Entry
 from ctprep.support.workers import Workers
 
@@ -28,15 +30,19 @@ def verify(
 ) -> Verdict:
     """Check every scan, retired ones too."""
     files = files_at(store)
-    params = require_root(files).params
+    stored = require_root(files)
+    params = stored.root.params
     catalog = read_catalog(files)
     problems = [f"scan {key} is damaged: {cause}" for key, cause in catalog.damaged.items()]
-    try:
-        layout.read_index(files)
-    except FileNotFoundError:
-        pass  # readers do without it
-    except layout.DocumentError as error:
-        problems.append(f"{error}; `ctprep crop` rebuilds it")
+    for read in (layout.read_index, read_recipe):
+        try:
+            read(files)
+        except FileNotFoundError:
+            pass  # readers do without it
+        except layout.DocumentError as error:
+            problems.append(f"{error}; `ctprep crop` rebuilds it")
+    if not stored.is_current and stored.document.get("format", FORMAT) == FORMAT:
+        problems.append(f"{files.path(layout.METADATA)} is damaged; `ctprep crop` rebuilds it")
 
     entries = [catalog.entries[scan_id] for scan_id in sorted(catalog.entries)]
     weights = [entry.kept for entry in entries]

@@ -4,24 +4,28 @@ A run first lists in the index the scans that it may touch. Readers look those u
 own records, and a record is the last thing written for a scan and the first thing deleted.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from ctprep.errors import StorageError, StoreError
+from ctprep.errors import StorageError
+from ctprep.metadata.recipe import Recipe
 from ctprep.params import Params
 from ctprep.store import layout
-from ctprep.store.catalog import Catalog, read_catalog, stored_keys
+from ctprep.store.catalog import stored_keys
 from ctprep.store.files import Files
+from ctprep.store.recipe_file import write_recipe
 from ctprep.store.records import Details, Entry, Root
+from ctprep.store.root import read_root, write_root
+from ctprep.store.state import StoreState
 from ctprep.support.atomic import PARTIAL
-from ctprep.support.text import differences
 
 
 def remove_scan(files: Files, key: str) -> None:
-    files.delete(f"{layout.scan_folder(key)}/{layout.METADATA}")
+    files.delete(layout.metadata_name(layout.scan_folder(key)))
     files.delete_tree(layout.scan_folder(key))
 
 
@@ -49,88 +53,79 @@ def commit_scan(
 
 def _require_same_store(files: Files, params: Params) -> None:
     """A cluster's worker may not see the store, or may outlive the run that it worked for."""
-    with suppress(FileNotFoundError):
-        if layout.read_root(files).params == params:
-            return
-    raise StorageError(f"a worker cannot find this run's store at {files.root}; all must share it")
-
-
-def existing_root(files: Files, wanted: Root, *, overwrite: bool) -> Root | None:
-    """The store's settings, or None where a store can be created. Refuses anything else."""
-    try:
-        stored = layout.read_root(files)
-    except FileNotFoundError:
-        # A run that was killed at its very start leaves its lock and a partial root.
-        names = [name for name in files.children() if not name.endswith(PARTIAL)]
-        if layout.INDEX in names:
-            names += [f"{layout.INDEX}/{name}" for name in files.children(layout.INDEX)]
-        if set(names) - {layout.INDEX, layout.LOCK, ".DS_Store", "lost+found"}:
-            raise StoreError(
-                f"{files.root} is not empty and is not a ctprep store; choose another --store"
-            ) from None
-        return None
-    difference = differences(stored.params, wanted.params)
-    if not difference and stored.anonymous != wanted.anonymous:
-        difference = f"it was made {'with' if stored.anonymous else 'without'} --anonymous-ids"
-    if difference and not overwrite:
-        raise StoreError(
-            f"{files.root} has other parameters: {difference}. Give the same ones, choose "
-            "another --store, or pass --overwrite to start it afresh"
+    stored = read_root(files)
+    if stored is None or stored.root.params != params:
+        raise StorageError(
+            f"a worker cannot find this run's store at {files.root}; all workers must share it"
         )
-    return stored
 
 
 class Writer:
-    """The one run that may change a store. Nothing changes before `begin`."""
+    """The one run that may change a store. `hint` is as for `read_root`."""
 
-    def __init__(self, files: Files, wanted: Root, *, overwrite: bool) -> None:
-        self.files, self.params = files, wanted.params
-        self._stored_root = existing_root(files, wanted, overwrite=overwrite)
-        self.afresh = overwrite or self._stored_root is None
-        self._catalog = Catalog({}, [], {}, False) if self.afresh else read_catalog(files)
+    def __init__(self, files: Files, hint: Params | None = None) -> None:
+        self.files, self._hint = files, hint
+        self._lock = ExitStack()
         self._pending: set[str] = set()
-        self.entries = self._catalog.entries
-        self.root = self._stored_root if self._stored_root and not overwrite else wanted
 
-    @classmethod
-    @contextmanager
-    def locked(cls, files: Files, wanted: Root, *, overwrite: bool) -> Iterator["Writer"]:
-        existing_root(files, wanted, overwrite=overwrite)  # leave no lock in a foreign folder
-        with files.lock(layout.LOCK):
-            yield cls(files, wanted, overwrite=overwrite)
+    def __enter__(self) -> Self:
+        """A store that exists is locked at once. A new one leaves no trace until `claim`."""
+        with ExitStack() as lock:
+            if read_root(self.files, self._hint) is not None:
+                lock.enter_context(self.files.lock(layout.LOCK))
+                self.state = StoreState.read(self.files, self._hint)
+            else:
+                self.state = StoreState(self.files)
+            self._lock = lock.pop_all()
+        self.entries = dict(self.state.catalog.entries)
+        self._recipe, self._is_indexed = self.state.recipe, self.state.catalog.current
+        return self
 
-    def incomplete(self) -> set[str]:
-        """Ids of the scans whose files have been deleted or cut short since they were stored."""
-        lengths: dict[str, tuple[str, int | None]] = {}  # file to its scan, and its right length
-        for entry in self.entries.values():
-            shards = layout.shards(entry, self.params.size)
-            lengths |= {shard.name: (entry.id, shard.size) for shard in shards}
-            lengths[f"{shards[0].array.rpartition('/')[0]}/{layout.METADATA}"] = (entry.id, None)
-        found = zip(lengths.values(), self.files.sizes(list(lengths)), strict=True)
-        cut = {name for (name, right), size in found if not size or right not in (None, size)}
-        expected = layout.params_digest(self.params)
-        return cut | {entry.id for entry in self.entries.values() if entry.params != expected}
+    def __exit__(self, *error: object) -> None:
+        self._lock.close()
 
-    def begin(self, scan_ids: set[str], root: Root) -> None:
-        """Announce the scans that this run may change."""
-        files = self.files
-        if self.afresh and self._stored_root is not None:
-            old = stored_keys(files)
-            layout.write_index(files, [], old)
-            list(files.map(lambda key: remove_scan(files, key), old))
-        if self._stored_root != root:
-            layout.write_root(files, root)
-        if self._catalog.current and not scan_ids:
-            return
-        layout.write_document(files, layout.SCANS, layout.group())
-        for folder in ("", f"{layout.INDEX}/"):
-            for name in files.children(folder):
-                if name.endswith(PARTIAL) or (self.afresh and name.startswith(layout.CACHE_PREFIX)):
-                    files.delete(folder + name)
-        self._sweep([*self._catalog.unfinished, *self._catalog.damaged])
-        self._pending = set(scan_ids)
-        self._catalog.current = False
-        self._write_index()
+    def claim(self, root: Root) -> None:
+        """Create the store if it is new."""
+        if self.state.root is None:
+            self._lock.enter_context(self.files.lock(layout.LOCK))
+            if read_root(self.files) is not None:
+                raise self.files.busy()
+            write_root(self.files, root)
+
+    def save_recipe(self, recipe: Recipe) -> None:
+        """It goes before any scan changes, so that the next run can finish what this one began."""
+        if recipe != self._recipe:
+            write_recipe(self.files, recipe)
+            self._recipe = recipe
+
+    def begin(self, root: Root, changing: set[str], removing: Sequence[str]) -> None:
+        """Announce the scans that this run may change, and remove those that must go first."""
+        files, state = self.files, self.state
+        is_sound = state.is_current and files.sizes([layout.metadata_name(layout.RECIPE)])[0]
+        if state.root is not None and not is_sound:
+            write_root(files, state.root)  # an earlier release must not read what follows
+        if not self._is_indexed or changing or removing:
+            layout.write_document(files, layout.SCANS, layout.group())
+            for folder in ("", f"{layout.INDEX}/", f"{layout.RECIPE}/"):
+                for name in files.children(folder):
+                    if name.endswith(PARTIAL):
+                        files.delete(folder + name)
+            self._sweep([*state.catalog.unfinished, *state.catalog.damaged])
+            self._pending, self._is_indexed = changing | set(removing), False
+            self._write_index()
+            self._sweep(list(map(layout.scan_key, removing)))
+            for scan_id in removing:
+                del self.entries[scan_id]
+            self._pending = set(changing)
+        if state.root not in (None, root):
+            write_root(files, root)
+        if removing:
+            self._write_index()
+
+    def drop_caches(self) -> None:
+        for name in self.files.children(layout.INDEX):
+            if name.startswith(layout.CACHE_PREFIX):
+                self.files.delete(f"{layout.INDEX}/{name}")
 
     def committed(self, entry: Entry) -> None:
         """Note a scan that a worker has written."""
@@ -150,13 +145,13 @@ class Writer:
     def forget_if_removed(self, scan_id: str) -> None:
         """After a failure: the scan's older version may or may not have outlived it."""
         key = layout.scan_key(scan_id)
-        if not self.files.sizes([f"{layout.scan_folder(key)}/{layout.METADATA}"])[0]:
+        if not self.files.sizes([layout.metadata_name(layout.scan_folder(key))])[0]:
             self.entries.pop(scan_id, None)
             remove_scan(self.files, key)
             self._pending.discard(scan_id)
 
     def finish(self) -> None:
-        if not self._catalog.current:
+        if not self._is_indexed:
             self._write_index()
 
     def _sweep(self, keys: list[str]) -> None:

@@ -5,19 +5,19 @@ from functools import cache
 
 from ctprep.support.vocabulary import simplified
 
-HOSPITAL_NUMBERS = (
-    "mrn",
-    "medicalrecordnumber",
-    "nhsnumber",
-    "hospitalnumber",
-    "patientnumber",
-    "patientno",
+_HOSPITAL_NUMBER = re.compile(
+    r"(patient|pat|pt)?(mrn|medicalrecord(number|no)?|(nhs|hospital|hosp)(number|num|no))"
+    r"|(patient|pat|pt)(number|num|no|nr)"
+)
+_PATIENT_ID = re.compile(
+    r"(patient|pat|pt|subject|subj|participant|person)(id|identifier|code)|pid"
+    r"|(subject|participant)(number|num|no)"
 )
 # The headers of a table's known columns, the plainest first.
 ROLES = {
     "label": ("label", "labels", "class", "diagnosis", "target", "category"),
     "split": ("split", "set", "subset", "partition"),
-    "patient": ("patient", "patientid", "subject", "subjectid", *HOSPITAL_NUMBERS),
+    "patient": ("patient", "patientid", "subject", "subjectid", "participant"),
     "centre": ("centre", "center", "datacentre", "datacenter", "site", "hospital"),
 }
 _ROLE_OF = {word: role for role, words in ROLES.items() for word in words}
@@ -29,26 +29,22 @@ _KEYS = {
     "series": "seriesinstanceuid seriesuid seriesid",
     "study": "studyinstanceuid studyuid studyid",
     "any": "id name case caseid study",
-    "patient": " ".join(ROLES["patient"]),
 }
-KEY_KINDS = list(_KEYS)
+KEY_KINDS = [*_KEYS, "patient"]
 _KEY_OF = {word: kind for kind, words in _KEYS.items() for word in words.split()}
-_IDENTIFIER = re.compile(
-    r".*uid|(patient|subject|series|study)id|dob|.*birth.*|acc(ession.*|no)|ssn"
-    r"|(pat|patients?|first|last|sur|family|given|full)?name|address|phone|email|"
-    + "|".join(HOSPITAL_NUMBERS)
-)
+
+
+def is_hospital_number(header: str) -> bool:
+    return bool(_HOSPITAL_NUMBER.fullmatch(simplified(header)))
 
 
 @cache
 def column_key(header: str) -> str:
     """One name for a table's column, however it is spelled: `Data_Center` is `centre`."""
+    if is_hospital_number(header) or _PATIENT_ID.fullmatch(simplified(header)):
+        return "patient"
     return _ROLE_OF.get(simplified(header), simplified(header))
 
 
 def key_kind(header: str) -> str | None:
-    return _KEY_OF.get(simplified(header))
-
-
-def is_identifier(header: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(simplified(header)))
+    return "patient" if column_key(header) == "patient" else _KEY_OF.get(simplified(header))

@@ -58,36 +58,48 @@ store_option = click.option("--store", default="data.zarr", metavar="STORE", hel
 jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(min=1), show_default="all", help="Cores to use."
 )
-labels_option = click.option(
-    "--labels", metavar="FILE", help="CSV or xlsx: scan, and label, split, patient, centre..."
-)
-exclude_option = click.option("--exclude", metavar="FILE", help="CSV or xlsx: scan and reason.")
-series_option = click.option(
-    "--series",
-    type=click.Choice(["all", "best"]),
-    show_default="all, or as before",
-    help="Every axial DICOM series, or one a study.",
-)
-hu_offset_option = click.option(
-    "--hu-offset", type=int, metavar="N", help="For 16-bit images: HU = value - |N|."
-)
-skip_bad_slices_option = click.option(
-    "--skip-bad-slices", is_flag=True, help="Leave out slices that cannot be decoded."
-)
-layout_option = click.option(
-    "--layout", metavar="PATTERN", help="What paths say, such as '{split}/{label}/{scan}'."
-)
-single_images_option = click.option(
-    "--single-images/--no-single-images", default=None, help="Each picture is a scan."
-)
-orientation_option = click.option(
-    "--orientation", metavar="CODE", help="Where slice, row and column grow; IPL is standard."
-)
+_INPUT_OPTIONS = [
+    click.option(
+        "--labels",
+        metavar="FILE",
+        multiple=True,
+        help="CSV or xlsx: scan, and label, split, patient, centre... Repeat it to join tables.",
+    ),
+    click.option("--key", metavar="COLUMN", multiple=True, help="The column that names the scans."),
+    click.option("--label-column", metavar="COLUMN", multiple=True, help="The column to learn."),
+    click.option("--patient-column", metavar="COLUMN", multiple=True, help="It names the patient."),
+    click.option(
+        "--keep-column", metavar="COLUMN", multiple=True, help="Store it, though it may identify."
+    ),
+    click.option("--exclude", metavar="FILE", multiple=True, help="CSV or xlsx: scan and reason."),
+    click.option(
+        "--series",
+        type=click.Choice(["all", "best"]),
+        show_default="all, or as before",
+        help="Every axial DICOM series, or one a study.",
+    ),
+    click.option(
+        "--layout", metavar="PATTERN", help="What paths say, such as '{split}/{label}/{scan}'."
+    ),
+    click.option(
+        "--single-images/--no-single-images", default=None, help="Each picture is a scan."
+    ),
+    click.option(
+        "--orientation",
+        metavar="CODE",
+        help="Where slice, row and column grow, if the files do not say; IPL is the standard.",
+    ),
+    click.option(
+        "--hu-offset", type=int, metavar="N", help="For values that are not HU: HU = value - |N|."
+    ),
+    click.option(
+        "--skip-bad-slices", is_flag=True, help="Leave out slices that cannot be decoded."
+    ),
+]
 
 
 def input_options(function: Any) -> Any:
     """The options that say how to read SOURCEs. Their names are keywords of `ctprep.crop`."""
-    options = [layout_option, single_images_option, orientation_option]
-    for option in reversed([*options, hu_offset_option, skip_bad_slices_option]):
+    for option in reversed(_INPUT_OPTIONS):
         function = option(function)
     return function

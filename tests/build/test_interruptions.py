@@ -1,6 +1,5 @@
 """`crop` on several cores, and killed at awkward moments."""
 
-import errno
 import os
 import resource
 import signal
@@ -11,11 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import CTPREP, contents, crop, run, start, wait_until, write_stack
+from helpers import CTPREP, contents, crop, failing_writes, run, start, wait_until, write_stack
 
 import ctprep
 from ctprep.sources.images import Stack
-from ctprep.store.files import LocalFiles
 from ctprep.store.verify import verify
 from ctprep.support.workers import Workers
 
@@ -80,7 +78,7 @@ def test_a_disk_that_takes_no_more_stops_the_run_clearly(busy):
 
 
 @pytest.mark.parametrize("situation", ["new", "changed", "overwrite"])
-def test_a_failure_at_any_write_leaves_whole_scans(tmp_path, volume, monkeypatch, situation):
+def test_a_failure_at_any_write_leaves_whole_scans(tmp_path, volume, situation):
     options = {"k": 3, "overwrite": True} if situation == "overwrite" else {}
     for moment in count():
         source, store = tmp_path / f"data{moment}", tmp_path / f"store{moment}"
@@ -89,24 +87,10 @@ def test_a_failure_at_any_write_leaves_whole_scans(tmp_path, volume, monkeypatch
         if situation != "new":
             crop(source, store)
             write_stack(source / "a", volume[4:8])
-        steps = count()
-
-        def failing(real, steps=steps, moment=moment):
-            def step(*args):
-                if next(steps) >= moment:
-                    raise ctprep.errors.StorageError(os.strerror(errno.ENOSPC))
-                return real(*args)
-
-            return step
-
-        with monkeypatch.context() as patch:
-            for name in ("write", "delete", "delete_tree"):
-                patch.setattr(LocalFiles, name, failing(getattr(LocalFiles, name)))
-            try:
-                crop(source, store, **options)
-                break
-            except ctprep.StoreError:
-                pass
+        with failing_writes(moment) as outcome:
+            crop(source, store, **options)
+        if not outcome.failed:
+            break
         if (store / "zarr.json").exists():
             assert verify(store).problems == []
         crop(source, store, **options)

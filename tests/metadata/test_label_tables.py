@@ -96,7 +96,7 @@ def test_new_labels_crop_nothing_and_survive_a_plain_rerun(scans):
     shards = {path: path.stat().st_mtime_ns for path in Path("data.zarr").rglob("c.0.0.0")}
     labelled(CLEAN.replace("covid", "no"))
     labelled(CLEAN)
-    assert "earlier table stay" in str(crop())
+    assert crop().relabelled == 0
     Path("data.zarr/index/zarr.json").unlink()
     assert described(ctprep.open()) == EXPECTED
     assert shards == {path: path.stat().st_mtime_ns for path in shards}
@@ -136,7 +136,7 @@ def test_numbers_beyond_0_and_1_stay_numbers(scans):
             "row 3 gives train/covid/ct_scan_0 the label 'negative'",
         ),
         ("scan,split\ntrain/covid/ct_scan_0,test", "its folder says 'train'"),
-        ("scan,age\ntrain/covid/ct_scan_0,1\ntrain/covid/ct_scan_0,2", "row 2 gives it '1'"),
+        ("scan,patient\ntrain/covid/ct_scan_0,1\ntrain/covid/ct_scan_0,2", "row 2 gives it '1'"),
         ("scan,label\nabsent,1", "no scan of labels.csv matches"),
         ("a,b\n1,2", "needs a header row"),
         ("", "needs a header row"),
@@ -275,8 +275,7 @@ def test_anonymous_ids_keep_every_path_out_of_the_store(volume):
     assert [scan.id for scan in ctprep.open()] == ["scan-000001", "scan-000003"]
     for name, data in contents("data.zarr").items():
         assert "roe" not in name and (not name.endswith(".json") or b"Roe" not in data)
-    with pytest.raises(CtprepError, match="made with --anonymous-ids"):
-        crop("Roe data")
+    assert [scan.id for scan in cropped("Roe data")] == ["scan-000001", "scan-000003"]
     Path("data.ids.csv").unlink()
     with pytest.raises(CtprepError, match="--id-map"):
         crop(**options)
@@ -307,7 +306,7 @@ def test_a_split_and_an_exclusion_outlast_a_change_of_id():
     for folder, number in (("data/a", 1), ("data/b", 2)):
         save(folder, series(hounsfield()[:1], 2, number, PatientID=f"H{number}"))
     for _ in range(2):
-        assert {scan.id: scan.split for scan in cropped()} == {"a#1": "test", "a#2": None}
+        assert {scan.id: scan.split for scan in cropped()} == {"a#1": "test", "a#2": "test"}
     Path("exclude.csv").write_text("scan\n")
     crop(exclude="exclude.csv")
     assert len(cropped()) == 4

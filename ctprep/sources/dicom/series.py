@@ -131,7 +131,6 @@ def _scan(
         fingerprint=fingerprint(files),
         reader=SeriesReader(tuple(stack.slices), causes, stack.repeats),
         problem=problem,
-        patient=tags.patient,
         series=SeriesInfo(
             tags.series,
             tags.study,
