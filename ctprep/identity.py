@@ -39,6 +39,11 @@ def normalised(name: str) -> str:
     return number[1] if number else name
 
 
+def spelled_once(patient: str) -> str:
+    """A key as it is, and a name normalised."""
+    return patient if is_key(patient) else normalised(patient)
+
+
 def uid_digest(uid: str) -> str:
     """A quick digest, for values that are too many to try one by one."""
     return hashlib.blake2b(ascii(uid).encode(), digest_size=8).hexdigest()

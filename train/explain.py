@@ -99,7 +99,7 @@ def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Ex
     indices, firsts = np.unique(view.indices(scan), return_index=True)
     numbers = indices + scan.window[0]
     crops, boxes = pixels.cpu().numpy()[firsts], scan.boxes[numbers]
-    raw = _reread(scan, run, source)
+    raw = _reread(scan, run, source, opened.layout_of(scan))
     if raw is not None:
         sources = [raw.source_slice(index) for index in indices]
     else:
@@ -119,15 +119,18 @@ def _explain(run: Run, scan_id: str, store: Any, source: Any, device: str) -> Ex
     )
 
 
-def _reread(scan: Scan, run: Run, source: Any) -> RawScan | None:
+def _reread(scan: Scan, run: Run, source: Any, layout: str | None) -> RawScan | None:
     """The scan from its files, known by its areas, since a folder may hold several."""
     entry = scan.entry
     if source is None and not entry.source:  # an anonymous store keeps no path
         return None
     place = Path(source or Path(entry.source, entry.path))
     place = next((part for part in place.parents if part.is_file()), place)  # the zip it lies in
+    options: dict[str, Any] = {"hu_offset": entry.hu_offset, "orientation": entry.orientation}
+    if layout and source is None and not entry.series:  # it says which pictures form the scan
+        place, options["layout"] = Path(entry.source), layout
     try:
-        raws = ctprep.RawScans(place, run.params, hu_offset=entry.hu_offset, skip_bad_slices=True)
+        raws = ctprep.RawScans(place, run.params, skip_bad_slices=True, **options)
         raws.keep(lambda found: source is not None or found.fingerprint == entry.fingerprint)
         return next((raw for raw in raws if np.array_equal(raw.areas, scan.areas)), None)
     except CtprepError:

@@ -175,6 +175,8 @@ def main(
         common.tell(line)
     if challenge:
         write_challenge(folder, result.rows, ensemble.threshold(options["threshold"]))
+        if result.failures:
+            common.tell("Warning: the challenge's files lack the scans that failed.")
     common.tell(f"Wrote {counted(len(result.rows), 'prediction')} to {folder.path / PREDICTIONS}.")
     if result.failures:
         folder.write(FAILURES, to_csv([Failure._fields, *result.failures]))

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from ctprep.build.inputs import History
 from ctprep.build.recognition import Pair
+from ctprep.errors import CtprepError, DamagedScanError
 from ctprep.identity import slow_digest
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.recipe import Recipe, SourceRecipe
@@ -16,6 +17,7 @@ from ctprep.sources.headers import HeaderCache
 from ctprep.sources.scan import SourceScan
 from ctprep.store import layout, migrations
 from ctprep.store.id_map import IdMap
+from ctprep.store.location import files_at
 from ctprep.store.reader import Scan
 from ctprep.store.records import Entry
 from ctprep.store.state import StoreState
@@ -95,11 +97,22 @@ class StoreHistory:
         return verdicts
 
 
+def history_of(location: str) -> History | None:
+    """None where the store has gone. An anonymous one needs its id map in the usual place."""
+    try:
+        state = StoreState.read(files_at(location))
+        if state.root is None:
+            return None
+        ids = IdMap.of(state, None) if state.root.anonymous else None
+        return StoreHistory(state, ids, Workers(1)).history()
+    except CtprepError:
+        return None
+
+
 def _same_pixels(
     params: Params, item: tuple[SourceScan, ReadOptions, list[Scan]], threads: int
 ) -> list[bool | None]:
     from ctprep.build.reading import read_and_measure
-    from ctprep.errors import DamagedScanError
     from ctprep.methods.similarity import same_acquisition
     from ctprep.methods.thumbnails import shrink
 

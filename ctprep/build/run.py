@@ -69,11 +69,7 @@ def crop(
         root = _root_for(state, Root(params, anonymous_ids or id_map is not None), overwrite)
         # A killed run may have been making the store anonymous.
         afresh = overwrite or (state.root is not None and state.root != root)
-        ids = None
-        if root.anonymous:
-            map_id = state.recipe.map_id if state.recipe else None
-            is_new = not (state.root and state.root.anonymous)
-            ids = IdMap.of(state.files, id_map, map_id, is_new=is_new)
+        ids = IdMap.of(state, id_map) if root.anonymous else None
         past = StoreHistory(state, ids, workers)
         found = find_inputs(source, options, workers, past.history(), overwrite=afresh)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
-from ctprep.identity import is_key, normalised
+from ctprep.identity import normalised, spelled_once
 from ctprep.metadata.labels import is_yes_no
 from ctprep.metadata.recipe import (
     LABELS,
@@ -54,7 +54,7 @@ def describe(recipe: Recipe) -> dict[str, Metadata]:
         columns, values, label_column = found[scan_id]
         columns = {c: spellings[c].get(v, v) if c in spellings else v for c, v in columns.items()}
         patient = columns.get("patient") or scan.marks.patient
-        own = patient if not patient or is_key(patient) else normalised(patient)
+        own = spelled_once(patient or "")
         described[scan_id] = Metadata(
             label=values.get("label") or None,
             split=values.get("split") or None,
@@ -63,7 +63,7 @@ def describe(recipe: Recipe) -> dict[str, Metadata]:
             label_column=label_column,
             series=scan.marks.series,
             header_patient=scan.marks.patient,
-            patient_links=[key for key in links.get(own or "", ()) if key != own],
+            patient_links=[key for key in links.get(own, ()) if key != own],
             retired=_left_out(scan_id, scan, recipe.sources[source]),
         )
     return described

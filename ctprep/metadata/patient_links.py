@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from ctprep.identity import id_keys, is_key, normalised
+from ctprep.identity import id_keys, is_key, normalised, spelled_once
 from ctprep.metadata.recipe import Recipe
 from ctprep.support.groups import Groups
 
@@ -28,7 +28,7 @@ def patients_in(recipe: Recipe) -> Patients:
             (found.dated if scan.has_birth_date else found.undated).add(key)
         for cells in [scan.fields, *(row.cells for rows in scan.rows.values() for row in rows)]:
             if name := cells.get("patient"):
-                found.named.add(name if is_key(name) else normalised(name))
+                found.named.add(spelled_once(name))
     return found
 
 

@@ -1,8 +1,11 @@
 """Who is one person, as far as a split must care."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from ctprep.identity import is_key, normalised
+from ctprep.build.history import history_of
+from ctprep.build.inputs import readable_ids
+from ctprep.identity import is_key, spelled_once
+from ctprep.metadata.patient_links import Patients, link_patients, patients_in
 from ctprep.quality.duplicates import find_duplicates
 from ctprep.store.reader import Scan
 from ctprep.support.groups import Groups
@@ -17,8 +20,9 @@ def patient_groups(
     spellings: dict[str, str] = {}
     for entry in (scan.entry for scan in scans if scan.entry.patient):
         for name in [patients[entry.id], *entry.patient_links]:
-            spelling = name if is_key(name) else normalised(name)
-            groups.join(spellings.setdefault(spelling, patients[entry.id]), patients[entry.id])
+            groups.join(
+                spellings.setdefault(spelled_once(name), patients[entry.id]), patients[entry.id]
+            )
     # Headers join the scans that a table left out. Where it names them all, it knows better.
     for scan in scans:
         if named := spellings.get(scan.entry.header_patient or ""):
@@ -27,3 +31,22 @@ def patient_groups(
         for copy in copies:
             groups.join(patients[first], patients[copy])
     return {scan_id: groups.leader(patient) for scan_id, patient in patients.items()}
+
+
+def links_between(ours: set[str], theirs: set[str], stores: Sequence[str]) -> list[list[str]]:
+    """Patients of two stores whose keys differ, as where only one store has the birth date."""
+    if not ours or not theirs:
+        return []
+    pasts = [past for location in dict.fromkeys(stores) if (past := history_of(location))]
+    recorded = [patients_in(past.recipe) for past in pasts]
+    if any(ours | theirs <= patients.all() for patients in recorded):
+        return []  # `crop` has linked them
+    keys = ours | theirs
+    dated = keys & set().union(*(patients.dated for patients in recorded))
+    named = {key for key in keys if not is_key(key) or any(key in p.named for p in recorded)}
+
+    def header_ids() -> dict[str, str]:
+        found = (readable_ids(past.recipe.sources, past) for past in pasts)
+        return {key: text for ids in found for key, text in ids.items() if key in keys}
+
+    return link_patients(Patients(dated, keys - dated - named, named), keys, header_ids)

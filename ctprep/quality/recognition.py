@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from ctprep.errors import CtprepError, DamagedScanError
+from ctprep.identity import spelled_once
 from ctprep.methods.similarity import (
     PROBES,
     evenly_spaced,
@@ -24,7 +25,9 @@ from ctprep.methods.similarity import (
 from ctprep.methods.thumbnails import SIGNATURE
 from ctprep.params import THUMBNAIL
 from ctprep.quality.duplicates import most_alike, signatures_of
+from ctprep.quality.patients import links_between
 from ctprep.store.reader import Scan
+from ctprep.support.groups import Groups
 from ctprep.support.prefetch import read_ahead
 
 # A sketch is 2 KB: the fine detail of 16 slices, each projected onto 128 fixed directions. That
@@ -86,33 +89,48 @@ class Sketches:
 
 
 def recognise(
-    scans: Sequence[Scan], known: Sequence[Mapping[str, Any]], sketches: Sketches, *, by_name: bool
+    scans: Sequence[Scan],
+    known: Sequence[Mapping[str, Any]],
+    sketches: Sketches,
+    stores: Sequence[str],
+    *,
+    by_name: bool,
 ) -> dict[str, set[int]]:
     """For each scan id, the positions in `known` of its patient's scans and of its originals.
 
     Each of `known` holds a scan's `content`, `patient` and `header_patient`, from its entry.
+    `stores` are where the two sides come from; their sources may be read for patients' ids.
     `by_name` says that a patient's name in a label table means the same person on both sides.
     """
     by_content = defaultdict(set)
     for position, row in enumerate(known):
         by_content[row["content"]].add(position)
     found = {}
-    patients = _same_patients(scans, known, by_name)
+    patients = _same_patients(scans, known, stores, by_name)
     for scan, positions, originals in zip(scans, patients, sketches.originals(scans), strict=True):
         found[scan.id] = positions.union(*(by_content[c] for c in {scan.entry.content, *originals}))
     return found
 
 
 def _same_patients(
-    scans: Sequence[Scan], known: Sequence[Mapping[str, Any]], by_name: bool
+    scans: Sequence[Scan], known: Sequence[Mapping[str, Any]], stores: Sequence[str], by_name: bool
 ) -> list[set[int]]:
-    """For each scan, the positions in `known` that have one of its patient keys."""
-    fields = ("header_patient", "patient") if by_name else ("header_patient",)
-    by_key = defaultdict(set)
-    for position, row in enumerate(known):
-        for field in filter(row.get, fields):
-            by_key[field, row[field]].add(position)
-    return [set().union(*(by_key[f, getattr(s.entry, f)] for f in fields)) for s in scans]
+    """For each scan, the positions in `known` that are of its patient."""
+
+    def keys_of(row: Mapping[str, Any]) -> set[str]:
+        named = [row["patient"], *row.get("patient_links", ())] if by_name else []
+        return {spelled_once(name) for name in [row["header_patient"], *named] if name}
+
+    ours, theirs = [keys_of(vars(scan.entry)) for scan in scans], [*map(keys_of, known)]
+    groups = Groups()
+    for first, *others in links_between(set().union(*ours), set().union(*theirs), stores):
+        for other in others:
+            groups.join(first, other)
+    by_person = defaultdict(set)
+    for position, keys in enumerate(theirs):
+        for key in keys:
+            by_person[groups.leader(key)].add(position)
+    return [set().union(*(by_person[groups.leader(key)] for key in keys)) for keys in ours]
 
 
 @cache

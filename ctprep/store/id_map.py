@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ctprep.errors import CtprepError
 from ctprep.identity import uid_digest
 from ctprep.metadata.recipe import NO_SOURCE, KnownScan, Recipe, SourceRecipe
-from ctprep.store.files import Files
 from ctprep.store.location import Location
+from ctprep.store.state import StoreState
 from ctprep.support.atomic import write_atomically
 from ctprep.support.tables import from_csv_cell, to_csv
 from ctprep.support.text import natural_key
@@ -55,10 +55,10 @@ class IdMap:
         return cls(path, owner.store, owner.secret, bare)
 
     @classmethod
-    def of(
-        cls, files: Files, named: Location | None, map_id: str | None, *, is_new: bool
-    ) -> "IdMap":
-        """The store's own map, or a new one. `map_id` is what its recipe says."""
+    def of(cls, state: StoreState, named: Location | None) -> "IdMap":
+        """The store's own map, or a new one."""
+        files, map_id = state.files, state.recipe and state.recipe.map_id
+        is_new = not (state.root and state.root.anonymous)
         usual = files.beside(SUFFIX)
         own_name = f"{usual.removesuffix(SUFFIX)}-{uid_digest(files.root)[:8]}{SUFFIX}"
         paths = [own_name] if os.path.exists(own_name) else [usual, own_name]

@@ -211,6 +211,11 @@ class Store:
         """Why each scan could not be read when its source was last cropped, by id."""
         return {scan_id: scan.failure for _, scan_id, scan in self._recipe.scans() if scan.failure}
 
+    def layout_of(self, scan: Scan) -> str | None:
+        """The --layout of the scan's source."""
+        source = self._recipe.sources.get(scan.entry.source)
+        return source.reading.layout if source else None
+
     @cached_property
     def _recipe(self) -> Recipe:
         try:

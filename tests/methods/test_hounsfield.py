@@ -126,7 +126,9 @@ def test_one_source_may_mix_hu_with_an_offset():
     assert len(store) == 4
     for scan in store:
         assert_same(scan, grey(HU))
-    assert crop(hu_offset=1024).unchanged == 3  # their pixels do not depend on the option
+    nifti(HU + 1024).to_filename("data/1024.nii")
+    summary = crop(hu_offset=1024)  # a second offset mends the rest, and spoils nothing
+    assert (summary.cropped, summary.unchanged, summary.failures) == (1, 4, [])
 
 
 @pytest.mark.parametrize("jobs", [1, 3])

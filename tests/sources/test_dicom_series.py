@@ -279,6 +279,8 @@ def test_a_patient_id_is_the_same_in_any_character_set(name, character_sets):
     for study, (character_set, text) in enumerate(spellings):
         tags = {"SpecificCharacterSet": character_set, "PatientID": text}
         save(f"data/{study}", series(hounsfield()[4:5], study=study, **tags))
-    assert {scan.series.patient for scan in found().values()} == {patient_digest(name, "19570314", "")}
+    assert {scan.series.patient for scan in found().values()} == {
+        patient_digest(name, "19570314", "")
+    }
     Path("labels.csv").write_text(f"PatientID,label\n{name},1\n", encoding="utf-8-sig")
     assert {scan.label for scan in cropped(labels="labels.csv")} == {"positive"}

@@ -129,6 +129,7 @@ def split_record(split: Split, folds: Sequence[int]) -> list[dict[str, Any]]:
                     "patient": scan.entry.patient,
                     "header_patient": scan.entry.header_patient,
                     "content": scan.entry.content,
+                    **({"patient_links": links} if (links := scan.entry.patient_links) else {}),
                     **({"fold": fold} if role == "validation" and len(folds) > 1 else {}),
                 }
     return list(rows.values())

@@ -40,7 +40,8 @@ class Overlap:
 
 def find_overlap(run: Run, store: Store, scans: Sequence[Scan], *, by_name: bool) -> Overlap:
     rows, sketches, same_store = run.split_rows, _sketches(run, store), run.store == store.path
-    found = ctprep.recognise(scans, rows, sketches, by_name=by_name or same_store)
+    stores = [store.path, run.store]
+    found = ctprep.recognise(scans, rows, sketches, stores, by_name=by_name or same_store)
     if same_store:  # elsewhere an id means nothing, as ids repeat from one dataset to the next
         for position, row in enumerate(rows):
             found.get(row["scan"], set()).add(position)
