@@ -12,9 +12,10 @@ from ctprep.support.columns import KEY_KINDS, column_key, key_kind
 from ctprep.support.text import some_of
 from ctprep.support.vocabulary import (
     answer_named,
+    class_in,
     class_named,
-    named_folders,
     simplified,
+    split_in,
     split_named,
 )
 
@@ -76,10 +77,10 @@ def match_table(
     if kinds[column] == "any":  # an ID may be no more than the row's number
         for other in columns:
             _require_agreement(table, (column, other), choices, found(other).choices)
-    words = named_folders(os.path.splitext(os.path.basename(table.name))[0])
+    choices = _within_table_name(table, column, choices)
     pairs = list(zip(table.rows, choices, strict=True))
     rows = [
-        (row, only_choice(table.where(row), column, each, row.cells.items(), words))
+        (row, only_choice(table.where(row), column, each, row.cells.items()))
         for row, each in pairs
         if each
     ]
@@ -106,6 +107,19 @@ def _find(matcher: Matcher, cells: list[str], kind: str) -> _Found:
     return _Found(choices)
 
 
+def _within_table_name(table: UserTable, column: str, choices: list[Choices]) -> list[Choices]:
+    """Where names repeat across folders, `train_covid.csv` means those of train/covid."""
+    name = os.path.splitext(os.path.basename(table.name))[0]
+    split, label = split_in(name), class_in(name)
+    if split is None or all(len(each) < 2 for each in choices):
+        return choices
+    wanted = {"split": split.meaning}
+    # A table of both classes may have `covid` in its name too. It then repeats names.
+    if label and len({row.cells[column] for row in table.rows}) == len(table.rows):
+        wanted |= {} if "label" in map(column_key, table.header) else {"label": label.meaning}
+    return [[c for c in each if wanted.items() <= c.targets[0].fields.items()] for each in choices]
+
+
 def _merged(by_id: Choices, folders: Choices) -> Choices:
     if len(by_id) == len(folders) == 1:
         return [Choice(by_id[0].targets + folders[0].targets, by_id[0].later + folders[0].later)]
@@ -130,9 +144,8 @@ def only_choice(
     column: str,
     choices: Choices,
     cells: Iterable[tuple[str, str]],
-    words: Collection[str] = (),
 ) -> Choice:
-    """The row's other cells, or the `words` in its table's name, may tell namesakes apart."""
+    """The row's other cells may tell namesakes apart."""
     if len(choices) == 1:
         return choices[0]
     narrowed, cells = choices, list(cells)
@@ -141,8 +154,6 @@ def only_choice(
         value = split_named(cell) if role == "split" else class_named(cell) or answer_named(cell)
         if role in ("label", "split") and value:
             narrowed = [c for c in narrowed if c.targets[0].fields.get(role) in (value, None)]
-    for word in words:
-        narrowed = [c for c in narrowed if word in c.targets[0].fields.values()] or narrowed
     for header, cell in cells:
         if column_key(header) in ("patient", "label", "split", "centre") and header != column:
             in_path = [c for c in narrowed if loose(cell) in loose(c.targets[0].path).split("/")]

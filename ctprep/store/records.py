@@ -41,7 +41,6 @@ class Entry:
     split: str | None = None
     patient: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # its row of the label table
-    label_column: str | None = None  # its simplified header; empty for folders, None if unknown
     series: str | None = None  # these two are digests from DICOM headers
     header_patient: str | None = None
     patient_links: list[str] = field(default_factory=list)  # other keys of the same person

@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, crop, invoke, run as run_ctprep, write_stack
+from helpers import TINY, crop, invoke, run as run_ctprep, table, write_stack
+from people import dicom, stack
 from PIL import Image
 
 import ctprep
@@ -55,19 +55,6 @@ def external_store(copied=None):
 def as_format_1(run):
     for name in ("sketches.npz", "labels.json"):
         (run.folder / name).unlink()
-
-
-def with_column(monkeypatch, column):
-    """Every store now says that its labels came from `column`."""
-    opener = ctprep.store.reader.open
-
-    def opened(path):
-        store = opener(path)
-        for scan in store:
-            scan.entry = replace(scan.entry, label_column=column)
-        return store
-
-    monkeypatch.setattr(ctprep, "open", opened)
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -125,16 +112,46 @@ def test_changed_labels_are_counted_and_other_classes_refused(run):
         evaluate(run)
 
 
-def test_another_label_column_is_refused_only_on_known_scans(run, monkeypatch):
-    with_column(monkeypatch, "covid")
-    run = fit("e2d", out="run", device="cpu", overwrite=True, **TINY)
-    with_column(monkeypatch, "severe")
-    with pytest.raises(CtprepError, match=r"column 'covid'.*column 'severe'.*--same-outcome"):
+def test_another_label_column_is_refused_only_on_known_scans(run):
+    label("diagnosis")
+    with pytest.raises(CtprepError, match=r"column 'label'.*column 'diagnosis'.*--same-outcome"):
         evaluate(run)
     assert evaluate(run, same_outcome=True)["scans"] == 2
-    shutil.copytree("data/s0", "other/covid/same")
-    (note,) = evaluate(run, external_store(), "all", skip_seen=True)["warnings"]
-    assert "column 'severe'" in note
+    write_stack("other/a", phantom(20)), write_stack("other/b", phantom(21))
+    crop("other", "other.zarr", k=1, labels=table("l.csv", "scan,class", "a,1", "b,0"))
+    (note,) = evaluate(run, "other.zarr", "all")["warnings"]
+    assert "column 'class'" in note
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested"),
+    [
+        ("dated", "undated"),
+        ("undated", "dated"),
+        ("dated", "MRN"),
+        ("patient", "MRN"),
+        ("MRN", "MRN"),
+    ],
+)
+def test_a_patient_is_known_in_another_store_under_any_key(trained, tested):
+    def store(name, kind, ids, first):
+        for n, patient in enumerate(ids):
+            if kind.endswith("dated"):
+                born = "19570314" if kind == "dated" else ""
+                dicom(f"{name}/s{n}", first + n, patient, PatientBirthDate=born)
+            else:
+                stack(f"{name}/s{n}", first + n)
+        column = "ward" if kind.endswith("dated") else kind
+        rows = (f"s{n},{n % 2},{patient}" for n, patient in enumerate(ids))
+        crop(name, f"{name}.zarr", labels=table("l.csv", f"scan,label,{column}", *rows))
+        return f"{name}.zarr"
+
+    first = store("jan", trained, ["H1", "H2", "H3", "H4"], 1)
+    run = fit("e2d", first, device="cpu", keep_flagged=True, **TINY)
+    patient = next(int(row["scan"][1:]) + 1 for row in run.split_rows if row["role"] == "train")
+    second = store("feb", tested, ["H8", "H9", f"H{patient}"], 10)
+    with pytest.raises(CtprepError, match=r"1 scan of these 3 .* training: s2\."):
+        evaluate(run, second, "all")
 
 
 def test_damaged_sketches_are_an_error(run):
