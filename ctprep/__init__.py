@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ctprep.quality.recognition import Sketches as Sketches, recognise as recognise
     from ctprep.store.reader import Scan as Scan, Store as Store, open as open
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `ctprep --help` loads neither NumPy nor OpenCV.
 _HOMES = {

@@ -4,6 +4,7 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from dicom_files import CLEAN, assert_is_clean, grey, hounsfield, save, series, set_pixels
 from helpers import assert_same, crop, only_failure, only_scan
 from pydicom import uid
@@ -39,7 +40,6 @@ def test_a_rescale_type_that_does_not_deny_hu(units):
 
 
 def test_a_series_written_by_simpleitk():
-    sitk = pytest.importorskip("SimpleITK")
     writer = sitk.ImageFileWriter()
     writer.KeepOriginalImageUIDOn()
     folder = save("data/scan", [])
