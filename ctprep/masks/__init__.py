@@ -1,0 +1,1 @@
+"""Masks and points: finding those of each scan, and placing them on its source slices."""
