@@ -9,9 +9,9 @@ from ctprep.build.inputs import History
 from ctprep.build.recognition import Pair
 from ctprep.errors import CtprepError, DamagedScanError
 from ctprep.identity import slow_digest
+from ctprep.metadata.anonymity import Anonymity
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.recipe import Recipe, SourceRecipe
-from ctprep.metadata.update import Anonymity
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
 from ctprep.sources.headers import HeaderCache
 from ctprep.sources.scan import SourceScan

@@ -4,19 +4,20 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from ctprep.build import recognition
+from ctprep.build.named_sources import NamedSource, given_sources, missing_source, own_sources
 from ctprep.errors import CtprepError
-from ctprep.metadata.anonymity import anonymised
+from ctprep.metadata.anonymity import Anonymity, anonymised
 from ctprep.metadata.describe import Metadata, describe
 from ctprep.metadata.folder_names import layout_advice
-from ctprep.metadata.manifest import Listed, is_manifest, options_for, read_manifest
-from ctprep.metadata.options import InputOptions, as_tuple, stated_over
+from ctprep.metadata.manifest import options_for
+from ctprep.metadata.options import InputOptions, stated_over
 from ctprep.metadata.patient_links import joined, link_patients, patients_in
-from ctprep.metadata.recipe import NO_SOURCE, Recipe, SourceRecipe
-from ctprep.metadata.update import Anonymity, FoundSource, Place, update_recipe
+from ctprep.metadata.recipe import Recipe, SourceRecipe
+from ctprep.metadata.update import FoundSource, Place, update_recipe
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents, read_contents
 from ctprep.sources.dicom.reader import SeriesReader
@@ -65,50 +66,22 @@ def find_inputs(
 ) -> Inputs:
     """Without `sources`, the recipe's own are read. `overwrite` drops all the others from it."""
     history = history or History()
-    recipe = history.recipe
-    named, must_be = _named(sources) if sources is not None else _own(recipe, history.location)
-    found, skipped, caches, moved_from = {}, [], {}, {}
-    for path, listed in named.items():
-        if history.location and (os.path.realpath(path) + os.sep).startswith(
-            history.location + os.sep
-        ):
-            raise CtprepError(f"the source {path} lies in the store; choose another --store")
-        cached = HeaderCache() if overwrite else history.read_cache(path)
-        contents = read_contents(path, cached, workers, history.location)
-        if contents.cache.files.keys() != cached.files.keys():
-            caches[path] = contents.cache
-        stated = stated_over(listed[0].reading, options.reading) if listed else options.reading
-        discover = cache(lambda reading, contents=contents: find_scans(contents, reading))
-        if path not in recipe.sources:
-            others = {p: part for p, part in recipe.sources.items() if p and p not in named}
-            if former := _former_source(others, stated, discover, history.compare):
-                moved_from[path] = former
-                renamed = {path if p == former else p: part for p, part in recipe.sources.items()}
-                recipe = replace(recipe, sources=renamed)
-        if path in must_be and moved_from.get(path) != must_be[path]:
-            raise _missing(must_be[path])
-        reading = stated_over(recipe.sources.get(path, SourceRecipe()).reading, stated)
-        manifests = None if listed is None else [each.table for each in listed]
-        found[path] = FoundSource(discover(reading).scans, reading, manifests)
-        skipped += discover(reading).skipped
-
-    scans = sorted(
-        (s for each in found.values() for s in each.scans), key=lambda s: natural_key(s.id)
+    named = (
+        own_sources(history.recipe, history.location) if sources is None else given_sources(sources)
     )
+    search = _search(named, options.reading, workers, history, overwrite)
+    recipe, found = search.recipe, search.found
+    scans = [scan for source in found.values() for scan in source.scans]
+    scans.sort(key=lambda scan: natural_key(scan.id))
+
     recognition.refuse_repeats(scans, [])
     places = recognition.recognise(recipe, scans, found, history.compare)
     if not overwrite:
-        recognition.refuse_losses(
-            recipe, {p: f.scans for p, f in found.items()}, places, moved_from
-        )
-        untouched = [recognition.Known(*each) for each in recipe.scans() if each[0] not in found]
-        moved = set(places.values())
-        others_in_place = [
-            k for k in untouched if k[:2] not in moved and k.source and not k.scan.is_gone
-        ]
-        recognition.refuse_repeats(scans, others_in_place)
+        by_source = {path: source.scans for path, source in found.items()}
+        recognition.refuse_losses(recipe, by_source, places, search.moved_from)
+        recognition.refuse_repeats(scans, recognition.left_in_place(recipe, found, places))
     if not scans:
-        raise _nothing_found(named, skipped)
+        raise _nothing_found(named, search.skipped)
 
     own_ids = cache(lambda: header_ids(scans))
     updated, notes = update_recipe(recipe, found, places, options, own_ids, history.anonymity)
@@ -121,70 +94,76 @@ def find_inputs(
 
     metadata = describe(updated)
     for path, source in found.items():
-        used = [scan for scan in source.scans if scan.reader and not metadata[scan.id].retired]
-        no_label = [scan for scan in used if not metadata[scan.id].label]
-        no_split = [scan for scan in used if not metadata[scan.id].split]
-        notes += layout_advice(
-            path,
-            source.scans,
-            no_label,
-            no_split,
-            source.reading,
-            anonymous=bool(history.anonymity),
-        )
+        notes += _layout_advice(path, source, metadata, anonymous=history.anonymity is not None)
     read_options = {
         s.id: options_for(updated.sources[s.source].scans[s.id], found[s.source].reading)
         for s in scans
     }
     replaced = [scan.id for scan, _ in recognition.replaced_scans(recipe, scans, places)]
+    skipped = by_reason(search.skipped)
     return Inputs(
-        updated, metadata, scans, read_options, places, replaced, by_reason(skipped), caches, notes
+        updated, metadata, scans, read_options, places, replaced, skipped, search.new_caches, notes
     )
 
 
-def _resolved(source: str | os.PathLike[str]) -> str:
-    """An absolute path. A link keeps its own name, which may become an id."""
-    parent, name = os.path.split(os.path.abspath(os.path.expanduser(source)))
-    path = os.path.join(os.path.realpath(parent), name)
-    if not os.path.exists(path):
-        raise CtprepError(
-            f"{source} does not exist. Name the folder that holds your scans, as in "
-            "`ctprep crop FOLDER`, or write example scans with `ctprep demo`"
-        )
-    return path
+@dataclass
+class _Search:
+    """What the sources hold."""
+
+    recipe: Recipe  # in which a source that has moved has its new path
+    found: dict[str, FoundSource] = field(default_factory=dict)
+    moved_from: dict[str, str] = field(default_factory=dict)  # by new path
+    skipped: list[Skipped] = field(default_factory=list)
+    new_caches: dict[str, HeaderCache] = field(default_factory=dict)
 
 
-Named = tuple[dict[str, list[Listed] | None], dict[str, str]]
+def _search(
+    named: Mapping[str, NamedSource],
+    reading: ReadOptions,
+    workers: Workers,
+    history: History,
+    overwrite: bool,
+) -> _Search:
+    search = _Search(history.recipe)
+    for path, (listed, stands_for) in named.items():
+        _refuse_inside(path, history.location)
+        cached = HeaderCache() if overwrite else history.read_cache(path)
+        contents = read_contents(path, cached, workers, history.location)
+        if contents.cache.files.keys() != cached.files.keys():
+            search.new_caches[path] = contents.cache
+        discover = cache(partial(find_scans, contents))
+        stated = stated_over(listed[0].reading, reading) if listed else reading
+
+        known = search.recipe.sources
+        if path not in known:
+            others = {p: part for p, part in known.items() if p and p not in named}
+            if former := _former_source(others, stated, discover, history.compare):
+                search.moved_from[path] = former
+                known = {path if p == former else p: part for p, part in known.items()}
+                search.recipe = replace(search.recipe, sources=known)
+        if stands_for and search.moved_from.get(path) != stands_for:
+            raise missing_source(stands_for)
+
+        in_force = stated_over(known.get(path, SourceRecipe()).reading, stated)
+        manifests = None if listed is None else [each.table for each in listed]
+        search.found[path] = FoundSource(discover(in_force).scans, in_force, manifests)
+        search.skipped += discover(in_force).skipped
+    return search
 
 
-def _named(sources: Sources) -> Named:
-    """Each source, with the manifests that list scans of it."""
-    named: dict[str, list[Listed] | None] = {}
-    for source in map(_resolved, as_tuple(sources)):
-        listed = read_manifest(source) if is_manifest(source) else {source: None}
-        for root, manifest in listed.items():
-            path = _resolved(root)
-            named[path] = [*(named.get(path) or ()), *([manifest] if manifest else ())]
-    return named, {}
+def _refuse_inside(source: str, store: str | None) -> None:
+    if store and (os.path.realpath(source) + os.sep).startswith(store + os.sep):
+        raise CtprepError(f"the source {source} lies in the store; choose another --store")
 
 
-def _own(recipe: Recipe, store: str | None) -> Named:
-    """The recipe's sources. One that is missing may have moved with the store, which is checked."""
-    paths, must_be = [], {}
-    for path in recipe.sources.keys() - {NO_SOURCE}:
-        beside = os.path.join(os.path.dirname(store or ""), os.path.basename(path))
-        if not os.path.exists(path):
-            if not os.path.exists(beside) or beside in recipe.sources:
-                raise _missing(path)
-            must_be[beside], path = path, beside
-        paths.append(path)
-    return (dict.fromkeys(sorted(paths)), must_be) if paths else _named("data")
-
-
-def _missing(path: str) -> CtprepError:
-    return CtprepError(
-        f"the store's source {path} does not exist. Mount its disk, or name the SOURCEs to read, "
-        "as in `ctprep crop FOLDER`; a source that has moved is recognised"
+def _layout_advice(
+    path: str, source: FoundSource, metadata: Mapping[str, Metadata], *, anonymous: bool
+) -> list[str]:
+    used = [scan for scan in source.scans if scan.reader and not metadata[scan.id].retired]
+    no_label = [scan for scan in used if not metadata[scan.id].label]
+    no_split = [scan for scan in used if not metadata[scan.id].split]
+    return layout_advice(
+        path, source.scans, no_label, no_split, source.reading, anonymous=anonymous
     )
 
 

@@ -129,6 +129,19 @@ def replaced_scans(
     return [(s, known[s.id]) for s in scans if s.id in known and s.id not in elsewhere]
 
 
+def left_in_place(
+    recipe: Recipe, read: Collection[str], places: Mapping[str, Place]
+) -> list[Known]:
+    """The scans of the sources that were not read, but for those that have moved or gone."""
+    moved = set(places.values())
+    return [
+        Known(source, scan_id, scan)
+        for source, scan_id, scan in recipe.scans()
+        if source != NO_SOURCE and source not in read
+        if (source, scan_id) not in moved and not scan.is_gone
+    ]
+
+
 def refuse_losses(
     recipe: Recipe,
     found: Mapping[str, Sequence[SourceScan]],

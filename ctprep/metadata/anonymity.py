@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from ctprep.identity import id_keys, is_key, normalised
 from ctprep.metadata.matching import ENDING, loose
@@ -14,6 +15,11 @@ from ctprep.support.columns import ROLES, key_kind
 TABLE = "a table"
 PATH = re.compile(r"[/\\].*[/\\]|^[/\\~]")
 ALWAYS_KEPT = {*ROLES, *OWN_COLUMNS, "reason"}
+
+
+class Anonymity(NamedTuple):
+    aliases: Mapping[str, str]  # by true id
+    salt: Callable[[str], str]
 
 
 def anonymised(recipe: Recipe, salt: Callable[[str], str]) -> Recipe:

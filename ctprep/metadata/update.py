@@ -1,24 +1,20 @@
 """Step 3, metadata: the recipe, brought up to date with the scans found and the tables given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ctprep.errors import CtprepError
-from ctprep.identity import is_key, uid_digest
+from ctprep.identity import is_key
+from ctprep.metadata.anonymity import Anonymity
+from ctprep.metadata.apply_tables import SourceTargets, apply_tables
 from ctprep.metadata.best_series import passed_over
-from ctprep.metadata.binding import Binder, Bound, bind_arrivals
 from ctprep.metadata.folder_names import fields_from_paths
 from ctprep.metadata.labels import label_named
-from ctprep.metadata.matching import Matcher, Target
-from ctprep.metadata.options import InputOptions, stated_over
+from ctprep.metadata.matching import Target
+from ctprep.metadata.options import InputOptions
 from ctprep.metadata.recipe import (
-    EXCLUDE,
-    LABELS,
     MANIFEST,
-    MIGRATED,
     Cells,
-    ColumnOptions,
     KnownScan,
     Recipe,
     SourceRecipe,
@@ -26,7 +22,6 @@ from ctprep.metadata.recipe import (
 from ctprep.metadata.table import UserTable
 from ctprep.params import ReadOptions
 from ctprep.sources.scan import SourceScan
-from ctprep.support.text import counted, some_of
 
 Place = tuple[str, str]  # a scan's source and id
 
@@ -34,14 +29,8 @@ Place = tuple[str, str]  # a scan's source and id
 class FoundSource(NamedTuple):
     scans: list[SourceScan]
     reading: ReadOptions
-    manifests: (
-        list[UserTable] | None
-    )  # empty where it was named itself; None where it was not named
-
-
-class Anonymity(NamedTuple):
-    aliases: Mapping[str, str]  # by true id
-    salt: Callable[[str], str]
+    # Empty where the source was named itself, and None where the run named no source.
+    manifests: list[UserTable] | None
 
 
 def update_recipe(
@@ -56,82 +45,71 @@ def update_recipe(
 
     `recognised` gives, for the id of each scan that the recipe knows, where it was before.
     """
-    scans = [scan for source in found.values() for scan in source.scans]
-    moved_away = set(recognised.values())
-    taken = {scan.id for scan in scans}
-    sources = {
-        path: replace(
-            part,
-            scans={
-                scan_id: replace(scan, is_gone=True) if path in found else scan
-                for scan_id, scan in part.scans.items()
-                if (path, scan_id) not in moved_away and scan_id not in taken
-            },
-        )
-        for path, part in recipe.sources.items()
-    }
-    columns, fields = ColumnOptions(), dict[str, Cells]()
-    for path, source in found.items():
-        part = sources.get(path, SourceRecipe())
-        fields |= _fields(path, source, anonymity is not None)
-        known = _known_scans(source, fields, recipe, recognised)
-        # Rows that come from another source keep their meaning.
-        origins = sorted({recognised[s.id][0] for s in source.scans if s.id in recognised} - {path})
-        brought = {
-            kind: replace(table, waiting=[], is_whole=True)
-            for origin in origins
-            for kind, table in recipe.sources[origin].tables.items()
-        }
-        columns = stated_over(columns, part.columns)
-        listed_only = part.listed_only if source.manifests is None else bool(source.manifests)
-        reading = replace(source.reading, skip_bad_slices=False)  # it holds for one run
-        sources[path] = SourceRecipe(
-            part.scans | known, reading, part.columns, brought | part.tables, listed_only
-        )
-
+    sources = _without_found(recipe, found, recognised)
     aliases = anonymity.aliases if anonymity else {}
-    targets = {
-        path: [_target(scan, fields[scan.id], aliases) for scan in source.scans]
-        for path, source in found.items()
-    }
-    memo = {
-        k: v for s in sources.values() for t in s.tables.values() for k, v in t.patient_keys.items()
-    }
-    columns, notes = stated_over(columns, options.columns), []
-
-    def bind(kind: str, tables: Sequence[UserTable], paths: Sequence[str]) -> None:
-        present = Matcher([target for path in paths for target in targets[path]], patient_ids)
-        former = Matcher([t for path in paths for t in _remembered(path, sources[path], aliases)])
-        bound = Binder(present, former, columns, anonymity is not None, memo).bind(kind, tables)
-        notes.extend(bound.notes)
-        for path in paths:
-            sources[path] = replace(_with_table(sources[path], kind, bound), columns=columns)
-
-    given = {LABELS: options.labels, EXCLUDE: options.exclude}
+    targets = {}
     for path, source in found.items():
-        if source.manifests:
-            bind(MANIFEST, source.manifests, [path])
-        arrivals = [t for t in targets[path] if recognised.get(t.id) != (path, t.id)]
-        kinds = [k for k in sources[path].tables if not given.get(k, source.manifests)]
-        for kind in kinds if arrivals else ():
-            salt = anonymity.salt if anonymity and sources[path].tables[kind].is_salted else str
-            matcher = Matcher(targets[path], patient_ids, lambda t, salt=salt: salt(uid_digest(t)))  # type: ignore[misc]
-            sources[path] = _with_arrivals(sources[path], kind, matcher, arrivals)
-    for kind, tables in given.items():
-        if tables:
-            bind(kind, tables, list(found))
+        fields = _fields(path, source, anonymity is not None)
+        rest = sources.get(path, SourceRecipe())
+        sources[path] = _with_found(rest, source, fields, recipe, recognised)
+        present = [_target(scan, fields[scan.id], aliases) for scan in source.scans]
+        arrivals = [t for t in present if recognised.get(t.id) != (path, t.id)]
+        targets[path] = SourceTargets(present, arrivals, source.manifests or ())
+    sources, notes = apply_tables(sources, targets, options, patient_ids, anonymity)
 
     series = options.series or recipe.series
+    scans = [scan for source in found.values() for scan in source.scans]
     best = _best_series(scans, sources) if series == "best" else {}
     for path in found:
-        kept = {i: scan for i, scan in sources[path].scans.items() if scan.rows or not scan.is_gone}
+        # A scan that has gone is remembered only for the sake of its rows.
         kept = {
-            i: replace(s, best=best.get(i)) if s.best is not None or best else s
-            for i, s in kept.items()
+            scan_id: replace(scan, best=best.get(scan_id))
+            for scan_id, scan in sources[path].scans.items()
+            if scan.rows or not scan.is_gone
         }
         sources[path] = replace(sources[path], scans=kept)
     in_use = {path: part for path, part in sources.items() if part.scans}
     return replace(recipe, sources=in_use, series=series), notes
+
+
+def _without_found(
+    recipe: Recipe, found: Mapping[str, FoundSource], recognised: Mapping[str, Place]
+) -> dict[str, SourceRecipe]:
+    """The known scans that were not found. Those of a source that was read have gone."""
+    former_places = set(recognised.values())
+    taken = {scan.id for source in found.values() for scan in source.scans}
+    sources = {}
+    for path, part in recipe.sources.items():
+        scans = {
+            scan_id: replace(scan, is_gone=True) if path in found else scan
+            for scan_id, scan in part.scans.items()
+            if (path, scan_id) not in former_places and scan_id not in taken
+        }
+        sources[path] = replace(part, scans=scans)
+    return sources
+
+
+def _with_found(
+    rest: SourceRecipe,
+    source: FoundSource,
+    fields: Mapping[str, Cells],
+    recipe: Recipe,
+    recognised: Mapping[str, Place],
+) -> SourceRecipe:
+    # Rows that come from another source keep their meaning, so their table comes with them.
+    origins = sorted({recognised[scan.id][0] for scan in source.scans if scan.id in recognised})
+    brought = {
+        kind: replace(table, waiting=[], is_whole=True)
+        for origin in origins
+        for kind, table in recipe.sources[origin].tables.items()
+    }
+    return replace(
+        rest,
+        scans=rest.scans | _known_scans(source, fields, recipe, recognised),
+        reading=replace(source.reading, skip_bad_slices=False),  # it holds for one run
+        tables=brought | rest.tables,
+        listed_only=rest.listed_only if source.manifests is None else bool(source.manifests),
+    )
 
 
 def _fields(path: str, source: FoundSource, anonymous: bool) -> dict[str, Cells]:
@@ -184,43 +162,6 @@ def _target(scan: SourceScan, fields: Cells, aliases: Mapping[str, str]) -> Targ
             has_birth_date=series.has_birth_date,
         )
     return target
-
-
-def _remembered(path: str, source: SourceRecipe, aliases: Mapping[str, str]) -> list[Target]:
-    return [
-        Target(scan_id, (name, aliases.get(name, name)), name.partition("#")[0], path, scan.fields)
-        for scan_id, scan in source.scans.items()
-        for name in scan.former_ids + [scan_id] * scan.is_gone
-    ]
-
-
-def _with_table(source: SourceRecipe, kind: str, bound: Bound) -> SourceRecipe:
-    replaced = (kind, MIGRATED) if kind == LABELS else (kind,)
-    scans = {}
-    for scan_id, scan in source.scans.items():
-        rows = {other: own for other, own in scan.rows.items() if other not in replaced}
-        rows |= {kind: bound.rows[scan_id]} if scan_id in bound.rows else {}
-        scans[scan_id] = replace(scan, rows=rows)
-    tables = {other: table for other, table in source.tables.items() if other not in replaced}
-    return replace(source, scans=scans, tables=tables | {kind: bound.table})
-
-
-def _with_arrivals(
-    source: SourceRecipe, kind: str, matcher: Matcher, arrivals: list[Target]
-) -> SourceRecipe:
-    rows, table = bind_arrivals(source.tables[kind], matcher, arrivals)
-    scans = dict(source.scans)
-    for scan_id, own in rows.items():
-        earlier = scans[scan_id].rows.get(kind, [])
-        own = earlier + [row for row in own if row not in earlier]
-        scans[scan_id] = replace(scans[scan_id], rows=scans[scan_id].rows | {kind: own})
-    missed = [target.id for target in arrivals if kind not in scans[target.id].rows]
-    if missed and not table.is_whole:
-        raise CtprepError(
-            f"{counted(len(missed), 'new scan')} ({some_of(missed)}) may be in the --{kind} table "
-            f"of an earlier run, which had too many other rows to keep. Pass --{kind} again"
-        )
-    return replace(source, scans=scans, tables=source.tables | {kind: table})
 
 
 def _best_series(scans: list[SourceScan], sources: Mapping[str, SourceRecipe]) -> dict[str, str]:

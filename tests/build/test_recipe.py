@@ -15,7 +15,7 @@ from people import dicom, field, groups, pixels, stack
 
 import ctprep
 from ctprep import CtprepError
-from ctprep.metadata import binding
+from ctprep.metadata import kept_rows
 from ctprep.store.records import Details, Entry
 
 
@@ -118,7 +118,7 @@ def test_a_scan_that_arrives_later_gets_its_row_and_its_folders_exclusion(labell
 
 
 def test_a_table_too_large_to_keep_must_be_given_again_for_new_scans(monkeypatch):
-    monkeypatch.setattr(binding, "MOST_WAITING_PATIENTS", 1)
+    monkeypatch.setattr(kept_rows, "MOST_WAITING_PATIENTS", 1)
     dicom("data/a", 1, "H1")
     labels = table("l.csv", "PatientID,split", "H1,train", "H2,test", "H3,test")
     crop(labels=labels)
