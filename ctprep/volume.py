@@ -212,6 +212,13 @@ class ValueSample:
         chosen = (self._slices[index] for index in indices[step // 2 :: step])
         return np.concatenate([scale.to_hu(values) for values, scale in chosen])
 
+    def hu_by_scale(self) -> dict[tuple[float, float], np.ndarray]:
+        """The HU of the first slice with each slope and intercept."""
+        firsts = {
+            (s.slope, s.intercept): (v, s) for _, (v, s) in sorted(self._slices.items())[::-1]
+        }
+        return {key: scale.to_hu(values) for key, (values, scale) in firsts.items()}
+
     def is_8_bit(self) -> bool:
         """Whether the files hold plain bytes, with no scale to HU."""
         return all(

@@ -44,6 +44,7 @@ def read_and_measure(
         return volume, measured
     try:
         correction = judge(volume.values)
+        hounsfield.check_each_scale(volume.values.hu_by_scale(), correction)
     except ScanError as error:
         raise ScanError(f"{volume.files[0]}: {error}") from None
     if correction == hounsfield.GREY_LEVELS and params.hu_window != STANDARD_WINDOW:

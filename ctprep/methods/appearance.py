@@ -44,7 +44,10 @@ def appearance_flags(sample: Sample) -> dict[str, str]:
     elif (
         dark not in USUAL_DARK or bright not in USUAL_BRIGHT or darkest > MOST_AIR + 15 * is_cropped
     ):
-        flags["other-window"] = f"dark is near {dark} and tissue near {bright}, not 26–50 and 200"
+        flags["other-window"] = (
+            f"air and lung have a grey level near {dark}, and soft tissue near {bright}; the "
+            "standard window gives 26–50 and 200"
+        )
     return flags
 
 

@@ -7,14 +7,14 @@ import cv2
 import numpy as np
 
 from ctprep.methods.appearance import appearance_flags, is_inverted
-from ctprep.methods.cavities import AIR, SOFT_WINDOW_TISSUE, SQUARE, Cavities, find_cavities
+from ctprep.methods.cavities import SQUARE, TISSUE, Cavities, find_cavities
 from ctprep.methods.crop import QUALITY_SIDE, Measured
 from ctprep.methods.lungs import LEAST_LUNG_SHARE, lung_share
 from ctprep.methods.orientation_flags import orientation_flags
 from ctprep.methods.sample import Sample, evenly
 from ctprep.methods.sequence import MANY_SLICES, disorder_flags, jump_flags
 from ctprep.methods.thumbnails import shrink
-from ctprep.support.text import some_of
+from ctprep.support.text import counted, some_of
 from ctprep.volume import Volume
 
 FEWEST_SLICES = 10
@@ -22,7 +22,12 @@ FEWEST_SLICES = 10
 FEWEST_JUDGED = 8
 WINDOW_SAMPLE = 5
 MOST_LUNG_CUT = 0.05
-SOME_LUNG_SHARE = 0.05  # of the trunk; bowel gas that is as bright as lung fills less
+SOME_LUNG_SHARE = 0.035  # of the trunk; bowel gas that is as bright as lung fills less
+LUNG_SEARCH_SLICES = 48
+# In a label mask, this many grey levels make up this share of all that is not background.
+MASK_LEVELS, MASK_SHARE = 3, 0.85
+# After these, the grey levels no longer tell lung from other things.
+PREPARED = ("pre-cropped", "masked", "other-window")
 
 
 def flags_of(measured: Measured, volume: Volume) -> dict[str, str]:
@@ -30,7 +35,7 @@ def flags_of(measured: Measured, volume: Volume) -> dict[str, str]:
     flags = _pixel_flags(measured, volume) | _bookkeeping(measured)
     count = len(measured.areas)
     if count < FEWEST_SLICES and not (count == 1 and volume.is_single_image):
-        flags["few-slices"] = f"it has only {count}"
+        flags["few-slices"] = f"it has only {counted(count, 'slice')}"
     return flags | volume.flags
 
 
@@ -41,9 +46,13 @@ def _pixel_flags(measured: Measured, volume: Volume) -> dict[str, str]:
         return {"no-lung": "its slices are blank"}
     if is_inverted(sample.images):  # which would mislead every other check
         return {"inverted": "air is bright and tissue is dark"}
-    flags = appearance_flags(sample)
-
     is_judged = len(small) >= FEWEST_JUDGED
+    if is_judged and small.min() >= TISSUE:
+        return {"no-lung": "nothing is as dark as air or lung; the low values may be cut off"}
+    flags = appearance_flags(sample)
+    if not flags.keys().isdisjoint(("masked", "other-window")) and _is_mask(small[sample.indices]):
+        return {"no-lung": "its slices have only a few grey levels, like a label mask"}
+
     # Slices that were cut out one by one, to different sizes, no longer line up.
     lines_up = is_judged and _is_one_size(measured)
     if volume.geometry is None and (lines_up or len(small) >= MANY_SLICES):
@@ -59,7 +68,7 @@ def _pixel_flags(measured: Measured, volume: Volume) -> dict[str, str]:
             flags |= jump_flags(small)
 
     rows = evenly(*measured.window, WINDOW_SAMPLE)
-    may_lack_lung = is_judged and flags.keys().isdisjoint(("pre-cropped", "masked"))
+    may_lack_lung = is_judged and flags.keys().isdisjoint(PREPARED)
     if may_lack_lung and not measured.lungs_found and not _has_lung(sample, rows):
         flags["no-lung"] = "no lung was found"
     elif (cut := _lung_cut(measured, rows, sample.level)) > MOST_LUNG_CUT:
@@ -69,26 +78,27 @@ def _pixel_flags(measured: Measured, volume: Volume) -> dict[str, str]:
     return flags
 
 
+def _is_mask(images: np.ndarray) -> bool:
+    counts = np.sort(np.bincount(images.ravel()))[:-1]  # the most common level is the background
+    return bool(counts[-MASK_LEVELS:].sum() > MASK_SHARE * counts.sum())
+
+
 def _has_lung(sample: Sample, rows: list[int]) -> bool:
     """A no keeps the scan out of training, so little, dense or very dark lung counts too."""
     if max(map(lung_share, sample.cavities)) >= LEAST_LUNG_SHARE:
         return True
     # Dense lung passes for tissue at the usual level, but it is still darker than fat.
     below_fat = sample.bright - (sample.bright - sample.dark) // 7
-    for image in np.concatenate([shrink(sample.small[rows], QUALITY_SIDE), sample.images]):
-        tries = [find_cavities(image, sample.level)]
-        if sample.level != SOFT_WINDOW_TISSUE:
-            without_streaks = cv2.morphologyEx(image, cv2.MORPH_CLOSE, SQUARE)
-            tries.append(find_cavities(without_streaks, below_fat))
-        if any(_holds_some_lung(cavities, sample.dark) for cavities in tries):
+    rows = [*rows, *evenly(0, len(sample.small), LUNG_SEARCH_SLICES)]
+    for image in shrink(sample.small[rows], QUALITY_SIDE):
+        without_streaks = cv2.morphologyEx(image, cv2.MORPH_CLOSE, SQUARE)
+        tries = find_cavities(image, sample.level), find_cavities(without_streaks, below_fat)
+        if any(map(_holds_some_lung, tries)):
             return True
     return False
 
 
-def _holds_some_lung(cavities: Cavities, dark: int) -> bool:
-    # Where air is black, brightness cannot tell lung from bowel gas.
-    if dark < AIR / 2 and cavities.areas.sum() > LEAST_LUNG_SHARE * cavities.trunk_area:
-        return True
+def _holds_some_lung(cavities: Cavities) -> bool:
     if (share := lung_share(cavities)) < SOME_LUNG_SHARE:
         return False
     # The gap between two thighs is as large, but it reaches the outline of the body.
@@ -132,5 +142,5 @@ def _bookkeeping(measured: Measured) -> dict[str, str]:
     if repeats:
         flags["repeated-slices"] = f"{repeats} of its slices repeat another"
     if measured.skipped:
-        flags["skipped-slices"] = f"{len(measured.skipped)} could not be read"
+        flags["skipped-slices"] = f"{len(measured.skipped)} of its slices could not be read"
     return flags

@@ -4,6 +4,8 @@ Air is near −1000 HU and soft tissue near 0 in every CT, but a scan need not s
 are refused only where they show a fault, or nothing that a CT could hold.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ctprep.errors import ScanError
@@ -62,10 +64,28 @@ def correction(values: np.ndarray, offset: int | None, *, is_8_bit: bool = False
         if sample.is_hu(signed):
             return HuScale(intercept=-signed)
     tried = f", even with --hu-offset {offset}" if offset else ""
-    raise ScanError(f"{found}{tried}. {_likely_cause(sample)}")
+    raise ScanError(f"{found}{tried}. {_likely_cause(sample, offset)}")
 
 
-def _likely_cause(sample: "_Sample") -> str:
+def check_each_scale(by_scale: Mapping[tuple[float, float], np.ndarray], mend: HuScale) -> None:
+    """Where slope or intercept differ by slice, a few wrong slices could hide among the rest."""
+    if len(by_scale) == 1 or mend == GREY_LEVELS:
+        return
+    for (slope, intercept), values in by_scale.items():
+        values = np.sort(mend.to_hu(values[np.isfinite(values)]))
+        if len(values) and not (sample := _Sample(values)).is_hu(0) and sample.likely_offset():
+            raise ScanError(
+                f"some slices of this series have the Rescale Slope {slope:g} and Intercept "
+                f"{intercept:g}, which do not give HU; correct the headers, or export it again"
+            )
+
+
+def _likely_cause(sample: "_Sample", tried: int | None) -> str:
+    if sample.is_cut_at_zero():
+        return (
+            "Negative values seem to have been set to 0, which erases the lungs; export it again "
+            "with signed values"
+        )
     offset = sample.likely_offset()
     if offset is not None and offset > 0:
         return f"They look like HU + {offset}; pass --hu-offset {offset}"
@@ -77,9 +97,9 @@ def _likely_cause(sample: "_Sample") -> str:
     if _share(sample.all, WRAPPED) and _share(sample.all, (10_000, WRAPPED[0])) < 0.01:
         return "Negative values seem to have lost their sign; export it again with signed values"
     return (
-        "It may be MR, PET or a Z_EFF map, be rescaled, or have lost its sign; use the original "
-        "CT, or leave this one out with --exclude. If they are HU + N, pass --hu-offset N"
-    )
+        "It may be MR, PET or a Z_EFF map, or a CT that was rescaled or has lost its sign. Use the "
+        "original CT, or leave this one out with --exclude"
+    ) + ("" if tried else ". If they are HU + N, pass --hu-offset N")
 
 
 def _share(ordered: np.ndarray, band: tuple[float, float], offset: float = 0) -> float:
@@ -106,6 +126,15 @@ class _Sample:
         band, inside = (-NORMALISED_WITHIN, NORMALISED_WITHIN), _without_padding(self.all, 0)
         return inside[0] < inside[-1] and all(
             _share(values, band) > 0.99 for values in (inside, self._measured)
+        )
+
+    def is_cut_at_zero(self) -> bool:
+        """Air, lung and fat are all 0, and soft tissue lies just above them."""
+        is_mostly_zero = self.all[0] == 0 and _share(self.all, (0, 0.5)) > 0.3
+        return (
+            is_mostly_zero
+            and _share(self._measured, (0, 100)) > 0.5
+            and not self._has_tissue(DICOM_OFFSET)
         )
 
     def _has_tissue(self, offset: float) -> bool:
@@ -143,23 +172,30 @@ class _Sample:
         # With no air, lung or fat, it must be a narrow window, or lie wholly inside the body.
         return bool(
             _share(self._measured, (-30, 250), offset) > 0.99
-            or (self._is_clipped_above and inside[-1] - offset <= HIGHEST_WINDOW)
+            or (self._is_clipped_above and inside[-1] - offset <= HIGHEST_WINDOW and bright < 0.3)
             or _share(inside, (15, 600), offset) > 0.9
         )
 
     def likely_offset(self) -> int | None:
         fitting = [n for size in USUAL_OFFSETS for n in (size, -size) if self.is_hu(n)]
         darkest = self._measured[len(self._measured) // 50]
-        if with_tissue := [n for n in fitting if self._has_tissue(n)]:
-            # Offsets as near as 1000 and 1024 differ in where they put the air. If there is no
-            # air to tell by, the more usual one is right more often.
-            exact = [n for n in with_tissue if AIR_ERROR[0] < self._air_error(n) < AIR_ERROR[1]]
-            return (exact or with_tissue)[0]
         estimate = round(darkest + 1000 + self._air_error(darkest + 1000))
-        if darkest > 0 and self._is_sure(estimate) and self.is_hu(estimate):
+        is_estimate_sure = darkest > 0 and self._is_sure(estimate) and self.is_hu(estimate)
+        with_tissue = [n for n in fitting if self._has_tissue(n)]
+        # Offsets as near as 1000 and 1024 differ in where they put the air. If there is no air to
+        # tell by, the more usual one is right more often.
+        if exact := [n for n in with_tissue if AIR_ERROR[0] < self._air_error(n) < AIR_ERROR[1]]:
+            return exact[0]
+        if is_estimate_sure and (not with_tissue or self._shows_air(estimate)):
             return estimate
+        if with_tissue:
+            return with_tissue[0]
         # Lungs alone could be any picture, unless they lie this far from zero.
         return next((n for n in fitting if abs(n) > 4096), None)
+
+    def _shows_air(self, offset: float) -> bool:
+        """Air makes a narrower peak than lung, which may be the darkest thing in a tight view."""
+        return _share(self._measured, (-1030, -970), offset) > 0.25
 
     def _air_error(self, offset: float) -> float:
         """How far above −1000 the air lies."""

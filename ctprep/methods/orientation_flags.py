@@ -98,7 +98,10 @@ def _is_whole(sample: Sample) -> bool:
 
 def _remedy(view: View, read_as: str | None) -> str:
     if read_as is None:
-        return "its headers say otherwise, and --orientation does not override them"
+        return (
+            "its headers say otherwise. --orientation does not override headers, so convert the "
+            "scan again from the original DICOM"
+        )
     # The scan was read as IPL, so each direction in `read_as` is truly that of the view.
     code = read_as.translate(str.maketrans("IPLSAR", view.code + view.code.translate(OPPOSITE)))
     remedy = f"crop it with --orientation {code}"

@@ -182,10 +182,22 @@ def test_abdomen_and_thighs_have_no_lung_but_dense_lung_counts(chests):
     body = chests["thca-whole-body"]
     for part in (body[130:170], body[-30:], body[-8:], chests["lidc-0001"][-20:]):
         assert unfit(part) == ["no-lung"]
-    assert [name for name, scan in chests.items() if unfit(consolidated(scan, 0.55))] == []
+    assert [name for name, scan in chests.items() if unfit(consolidated(scan, 0.7))] == []
     hazy = CLEAN.copy()
     hazy[LUNGS] = 145  # −300 HU
     assert unfit(hazy) == []
+
+
+@pytest.mark.parametrize("window", [(-1000, 1000), (-1024, 3071), (-160, 240)])
+def test_a_chest_in_another_window_still_trains(chests, real, window):
+    scans = [*chests.values(), resized(real("4d-lung-113")[::2], 256)]
+    assert [found for scan in scans if (found := unfit(windowed(scan, *window)))] == []
+
+
+def test_masks_and_cut_off_values_are_unfit_for_their_true_cause():
+    for mask in (LUNGS * 255, LUNGS * np.where(np.arange(384) < 192, 85, 170)):
+        assert "label mask" in flags(mask.astype(np.uint8))["no-lung"]
+    assert "cut off" in flags(grey(HU.clip(0)))["no-lung"]
 
 
 def test_inverted_scans_are_flagged_with_the_true_cause(chests):

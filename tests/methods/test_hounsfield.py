@@ -89,12 +89,32 @@ def test_an_offset_is_named_and_mended(scans, offset, padding):
         (lambda hu: hu.round() % 2**16, "lost their sign"),
         (lambda hu: hu.round() % 2**12, "lost its sign"),
         (lambda hu: grey(hu) * 257.0, "rescaled"),
+        (lambda hu: hu.round().clip(0), "set to 0"),
     ],
 )
 def test_values_that_no_offset_mends_fail(scans, spoil, message):
     for hu in scans:
         with pytest.raises(ScanError, match=message):
             correction(spoil(hu).ravel(), None)
+
+
+def test_a_ten_bit_picture_is_not_taken_for_a_bone_window(scans):
+    with pytest.raises(ScanError, match="rescaled"):
+        correction(grey(scans[0]).ravel() * 4.0, None)
+
+
+def test_an_unusual_offset_is_estimated_from_the_air(scans):
+    with pytest.raises(ScanError, match=r"--hu-offset (119|120)\d$"):
+        correction((scans[0].clip(-1200, 600) + 1200).ravel(), None)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_wrong_intercept_on_some_slices_fails(count):
+    datasets = series(HU)
+    for dataset in datasets[2 : 2 + count]:
+        dataset.RescaleIntercept += 1024
+    save("data", datasets)
+    assert "the Rescale Slope 1 and Intercept 0" in only_failure()
 
 
 def write_every_format(values):

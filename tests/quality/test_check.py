@@ -79,7 +79,7 @@ def test_many_findings_of_one_kind_are_one_line():
         write_stack(f"data/{number}", patient(number, 24, 96)[10:13])
     crop(k=1)
     assert run("check", status=1).stdout.splitlines()[1:] == [
-        "  0, 1, 2, 3 and 3 more: it has only 3",
+        "  0, 1, 2, 3 and 3 more: it has only 3 slices",
         "",
         "7 findings in 7 scans.",
     ]

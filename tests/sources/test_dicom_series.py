@@ -284,3 +284,16 @@ def test_a_patient_id_is_the_same_in_any_character_set(name, character_sets):
     }
     Path("labels.csv").write_text(f"PatientID,label\n{name},1\n", encoding="utf-8-sig")
     assert {scan.label for scan in cropped(labels="labels.csv")} == {"positive"}
+
+
+@pytest.mark.parametrize("position", [[0, 0, 0], [-170, -170, 40]])
+def test_one_position_on_every_slice_does_not_make_them_repeats(position):
+    datasets = series()
+    for number, dataset in enumerate(datasets):
+        if any(position):
+            dataset.SliceLocation = dataset.ImagePositionPatient[2]
+        dataset.ImagePositionPatient, dataset.InstanceNumber = position, number + 1
+    save("data", datasets)
+    scan = only_scan()
+    assert_same(scan, grey(hounsfield()))
+    assert "no-geometry" in scan.flags and scan.geometry is None

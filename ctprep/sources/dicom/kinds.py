@@ -23,7 +23,7 @@ MAP_TYPES = re.compile(
 
 
 def reason_to_skip(top: Fields, sop_class: str, image_type: str) -> str | None:
-    is_ct_class, modality = sop_class in CT_CLASSES, top.text("Modality")
+    is_ct_class, modality = sop_class in CT_CLASSES, top.text("Modality").upper()
     if modality != "CT" and (modality or not is_ct_class):
         return NOT_CT
     # Converters save true slices as secondary captures too, but give them a position.

@@ -27,6 +27,19 @@ def directions(tags: SharedTags) -> tuple[np.ndarray, np.ndarray] | None:
     return (down, right) if np.cross(down, right).any() else None
 
 
+def without_false_position(series: list[Slice]) -> list[Slice]:
+    """Converters and anonymisers may write one position on every slice. A true series at one
+    level, such as bolus tracking, has one Slice Location too, and does not lie at the origin."""
+    position = series[0].header.position
+    if position is None or any(each.header.position != position for each in series):
+        return series
+    locations = {each.header.location for each in series} - {None}
+    numbers = {each.header.instance_number for each in series}
+    if len(locations) < 2 and (any(position) or len(numbers) < 2):
+        return series
+    return [each._replace(header=each.header._replace(position=None)) for each in series]
+
+
 def ordered_by(slices: Sequence[Slice]) -> str:
     """The best of the tags that all these slices have."""
     if all(each.header.position for each in slices):

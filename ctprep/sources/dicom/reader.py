@@ -13,6 +13,7 @@ from ctprep.sources.dicom.order import POSITION, directions, ordered_by
 from ctprep.sources.dicom.pixels import Frame, read_frames
 from ctprep.sources.dicom.records import Slice
 from ctprep.sources.orientation import Reorientation, geometry_flags
+from ctprep.support.text import counted
 from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, named_folders
 from ctprep.volume import Geometry, HuScale, SliceVolume, Window
 
@@ -59,9 +60,13 @@ class Series(SliceVolume):
                 self.flags |= geometry_flags(geometry)
         else:
             lacking = "Image Orientation" if order == POSITION else POSITION
-            self.flags["no-geometry"] = f"its headers lack {lacking}; it is ordered by {order}"
+            self.flags["no-geometry"] = (
+                f"its headers lack a usable {lacking}; it is ordered by {order}"
+            )
         if reader.repeats:
-            self.flags["repeated-slices"] = f"left out {reader.repeats} at positions already taken"
+            self.flags["repeated-slices"] = (
+                f"left out {counted(reader.repeats, 'image')} at the same position as another slice"
+            )
         _check_rescale(reader.slices, options)
         self._ready: dict[int, np.ndarray] = {}
         self._one_at_a_time = threading.Lock()

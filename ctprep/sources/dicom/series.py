@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctprep.identity import uid_digest
-from ctprep.sources.dicom.order import NUMBER, depths, ordered_by
+from ctprep.sources.dicom.order import NUMBER, depths, ordered_by, without_false_position
 from ctprep.sources.dicom.reader import SeriesReader
 from ctprep.sources.dicom.records import BLANK, CAPTURE, SharedTags, Slice, grouped
 from ctprep.sources.dicom.separation import TrueSeries, separate
@@ -58,7 +58,7 @@ def _volumes(all_series: list[list[Slice]]) -> Iterator[TrueSeries | Skipped]:
             if pages > 1 or (tags.study != BLANK and tags.study in with_ct):
                 yield Skipped(CAPTURE, series[0].path, len(series))
                 continue
-        yield from separate(series)
+        yield from separate(without_false_position(series))
 
 
 def _digests(volumes: list[TrueSeries]) -> Iterator[dict]:
