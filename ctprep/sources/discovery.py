@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ctprep.errors import CtprepError
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents
-from ctprep.sources.dicom.records import Slice
+from ctprep.sources.dicom.records import STRUCTURES, Slice, Structures
 from ctprep.sources.dicom.series import find_series
 from ctprep.sources.layout import Layout, LayoutError
 from ctprep.sources.layout_fit import MISFITS, keep_fitting
@@ -69,6 +69,8 @@ def _volumes(contents: Contents) -> Iterator[SourceScan | Skipped | Unreadable]:
         path = folder.below(file.name)
         if isinstance(header, str):
             yield Skipped(header, path)
+        elif isinstance(header, Structures):
+            yield Skipped(STRUCTURES, path)
         elif isinstance(header, VolumeReader):
             kind, digest = header.files.format, fingerprint(header.files.files)
             yield SourceScan(path, source, path, kind, header.slices, digest, header)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from ctprep.errors import ScanError
 from ctprep.identity import uid_digest
 from ctprep.sources.dicom.checksums import with_checksums
-from ctprep.sources.dicom.records import Header, SharedTags
+from ctprep.sources.dicom.records import Header, SharedTags, Structures
 from ctprep.sources.folder import File, Folder
 from ctprep.sources.volumes.files import DETACHED_SUFFIXES, SUFFIXES, Located, VolumeFiles
 from ctprep.sources.volumes.reader import VolumeReader, survey
 from ctprep.support.workers import Workers
 
-CACHE_VERSION = 4  # raise it when parsing changes
+CACHE_VERSION = 5  # raise it when parsing changes
 FILES_A_TASK = 32
 FILES_WORTH_WORKERS = 400  # starting them costs as much as parsing this many
 
@@ -25,10 +25,10 @@ class Damaged(NamedTuple):
     cause: str
 
 
-# DICOM slices, a volume's number of slices, a reason to skip the file, or damage.
-Parsed = list[Header] | int | str | Damaged
+# DICOM slices or structures, a volume's number of slices, a reason to skip the file, or damage.
+Parsed = list[Header] | Structures | int | str | Damaged
 # A volume comes with its reader, and the data file of a detached header is None.
-FileHeader = list[Header] | VolumeReader | str | Damaged | None
+FileHeader = list[Header] | Structures | VolumeReader | str | Damaged | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class HeaderCache:
         files = {
             key: [[all_tags.setdefault(h.tags, len(all_tags)), *h[1:]] for h in header]
             if isinstance(header, list)
+            else header._asdict()
+            if isinstance(header, Structures)
             else header
             for key, header in sorted(self.files.items())
         }
@@ -61,6 +63,8 @@ class HeaderCache:
         for key, header in files.items():
             if isinstance(header, list):
                 files[key] = [Header(shared[h[0]], *_tupled(h[1:])) for h in header]
+            elif isinstance(header, dict):
+                files[key] = Structures(**header)
         return cls(files)
 
 

@@ -118,7 +118,8 @@ def test_what_lies_beside_a_series_is_skipped(volume):
     write_stack(folder, volume)
     assert {reason: files.count for reason, files in crop().skipped.items()} == {
         "other files": 2,
-        "DICOM files that are not CT images": 23,
+        "DICOM files that are not CT images": 22,
+        "RTSTRUCT and SEG files, which give masks with --roi NAME": 1,
         "localizers and odd-sized images": 2,
         "pictures that are not part of a stack": 12,
     }
@@ -345,8 +346,10 @@ def test_a_rerun_parses_no_header_again(monkeypatch):
     Path("data/a/LICENSE").write_text("text")
     Path("labels.csv").write_text("PatientID,label\nH4471902,1\n")
     crop(labels="labels.csv")
-    parsed, parse = [], header._parse
-    monkeypatch.setattr(header, "_parse", lambda file: parsed.append(file.name) or parse(file))
+    parsed, parse = [], header.parse_header
+    monkeypatch.setattr(
+        header, "parse_header", lambda file: parsed.append(file.name) or parse(file)
+    )
     assert crop().unchanged == 1 and parsed == []
     assert ctprep.open()["a"].label == "positive"
     save("data/b", series(hounsfield()[:2], number=2))

@@ -3,16 +3,18 @@
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import IO
+from typing import IO, BinaryIO, cast
 
 import pydicom
+from pydicom.filereader import read_partial
 
 from ctprep.errors import BadSliceError
 from ctprep.identity import is_placeholder, patient_digest, uid_digest
 from ctprep.sources.dicom import kinds
 from ctprep.sources.dicom.fields import Fields
 from ctprep.sources.dicom.pixels import BIG_ENDIAN, EXPLICIT, IMPLICIT
-from ctprep.sources.dicom.records import Header, SharedTags
+from ctprep.sources.dicom.records import Header, SharedTags, Structures
+from ctprep.sources.dicom.structures import ROI_CONTOURS, STRUCTURE_CLASSES, read_structures
 
 NOT_DICOM = "other files"
 
@@ -25,13 +27,19 @@ FRAME_GROUPS = (
     "CTReconstructionSequence",
 )
 
+# Pixel Data, its two floating-point forms, and contours.
+BULK_DATA = {0x7FE00010, 0x7FE00009, 0x7FE00008, ROI_CONTOURS}
 
-def _parse(file: IO[bytes]) -> pydicom.FileDataset:
-    return pydicom.dcmread(file, stop_before_pixels=True, force=True)
+
+def parse_header(file: IO[bytes]) -> pydicom.FileDataset:
+    """It leaves the file at the start of its pixels or contours."""
+    return read_partial(
+        cast(BinaryIO, file), lambda tag, _vr, _length: tag in BULK_DATA, force=True
+    )
 
 
-def read_slices(file: IO[bytes], name: str) -> list[Header] | str:
-    """A header for each CT slice in the file, or the reason to skip it."""
+def read_slices(file: IO[bytes], name: str) -> list[Header] | Structures | str:
+    """A header for each CT slice in the file, what an RTSTRUCT or SEG holds, or why to skip it."""
     start = file.read(132)
     is_marked = start[128:] == b"DICM"
     # Without a preamble, a file starts with an element of group 2 or 8.
@@ -43,7 +51,7 @@ def read_slices(file: IO[bytes], name: str) -> list[Header] | str:
     # pydicom's warnings and errors quote header values.
     with warnings.catch_warnings(action="ignore"):
         try:
-            return _headers(_parse(file), file, name)
+            return _headers(parse_header(file), file, name)
         except BadSliceError:
             raise
         except Exception as error:
@@ -55,15 +63,19 @@ def read_slices(file: IO[bytes], name: str) -> list[Header] | str:
 def read_patient_id(file: IO[bytes]) -> str:
     """For matching and joining in memory, and nothing else. A placeholder is left blank."""
     with warnings.catch_warnings(action="ignore"):
-        patient_id = Fields(_parse(file)).patient_id()
+        patient_id = Fields(parse_header(file)).patient_id()
     return "" if is_placeholder(patient_id) else patient_id
 
 
-def _headers(dataset: pydicom.FileDataset, file: IO[bytes], name: str) -> list[Header] | str:
+def _headers(
+    dataset: pydicom.FileDataset, file: IO[bytes], name: str
+) -> list[Header] | Structures | str:
     top, meta = Fields(dataset), Fields(dataset.file_meta)
     sop_class = top.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID")
     if not sop_class and dataset.preamble is not None and not top.text("Modality"):
         raise BadSliceError(f"{name} is cut short in its header")
+    if sop_class in STRUCTURE_CLASSES:
+        return read_structures(dataset)
     image_type = top.text("ImageType").upper()
     if reason := kinds.reason_to_skip(top, sop_class, image_type):
         return reason
@@ -125,6 +137,7 @@ def _shared_tags(fields: Fields, syntax: str, sop_class: str, map_name: str | No
             study=study,
             patient=patient_digest(fields.patient_id(), birth_date, study),
             has_birth_date=bool(birth_date),
+            frame_of_reference=uid_digest(fields.text("FrameOfReferenceUID")),
             number=None if number is None else int(number),
             kernel=fields.text("ConvolutionKernel"),
             thickness=fields.number("SliceThickness"),

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from io import BytesIO
-from typing import IO, NamedTuple, cast
+from typing import IO, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -43,12 +43,9 @@ def read_frames(file: IO[bytes], header: Header, name: str) -> Iterator[Frame]:
         file, length = BytesIO(data), len(data)
     else:
         file.seek(header.offset)
-        element = file.read(8)
-        if element[:4] not in PIXEL_DATA:
+        length = pixel_data_length(file, "big" if order == ">" else "little")
+        if length < 0:
             raise BadSliceError(f"{name} has no pixel data, or is cut short")
-        # An explicit VR comes before the length.
-        field = file.read(4) if element[4:6] in (b"OB", b"OW", b"UN") else element[4:]
-        length = int.from_bytes(field, "big" if order == ">" else "little")
     if tags.syntax in DECODERS:
         frames = _decompressed(file, tags, dtype, name)
     else:
@@ -60,6 +57,16 @@ def read_frames(file: IO[bytes], header: Header, name: str) -> Iterator[Frame]:
         yield frame
     if count < tags.frames:
         raise BadSliceError(f"{name} is cut short")
+
+
+def pixel_data_length(file: IO[bytes], byte_order: Literal["big", "little"]) -> int:
+    """Read up to the value of the Pixel Data element. It is -1 if the file is not at one."""
+    element = file.read(8)
+    if element[:4] not in PIXEL_DATA:
+        return -1
+    # An explicit VR comes before the length.
+    field = file.read(4) if element[4:6] in (b"OB", b"OW", b"UN") else element[4:]
+    return int.from_bytes(field, byte_order)
 
 
 def _uncompressed(

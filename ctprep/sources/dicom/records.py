@@ -1,7 +1,8 @@
 """What is kept of a DICOM header. It holds digests, and never a name, an id or a UID."""
 
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ctprep.identity import patient_digest, uid_digest
@@ -13,6 +14,8 @@ BLANK = uid_digest("")  # a UID that is absent or empty
 LOCALIZER = "localizers and odd-sized images"
 CAPTURE = "screen captures, such as dose sheets and exam summaries"
 
+STRUCTURES = "RTSTRUCT and SEG files, which give masks with --roi NAME"
+
 
 class SharedTags(NamedTuple):
     """What the slices of a series mostly share, so one object serves many."""
@@ -21,6 +24,7 @@ class SharedTags(NamedTuple):
     study: str
     patient: str
     has_birth_date: bool
+    frame_of_reference: str
     number: int | None
     kernel: str
     thickness: float | None
@@ -67,6 +71,23 @@ class Header(NamedTuple):
     # These two are filled in only where the UIDs do not tell images apart.
     file_crc: int | None = None
     pixel_crc: int | None = None
+
+
+class Structures(NamedTuple):
+    """An RTSTRUCT or SEG file: what it refers to, and what its ROIs are called."""
+
+    study: str = BLANK
+    series: Sequence[str] = ()
+    instances: Sequence[str] = ()
+    frames_of_reference: Sequence[str] = ()
+    # Each ROI's number, then its `name_digests`. None where the file is damaged.
+    rois: Sequence[tuple[int, Sequence[str]]] | None = None
+
+
+def name_digests(name: str, description: str) -> list[str]:
+    """The ways in which --roi may spell an ROI, best first."""
+    spellings = (name, name.strip().casefold(), description.strip().casefold())
+    return [uid_digest(unicodedata.normalize("NFC", text)) for text in spellings]
 
 
 class Slice(NamedTuple):
