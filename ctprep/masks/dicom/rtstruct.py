@@ -1,0 +1,89 @@
+"""The contours of one ROI in an RTSTRUCT file."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
+from pydicom.filereader import read_dataset
+
+from ctprep.masks.dicom import polygons
+from ctprep.masks.dicom.planes import (
+    Patch,
+    Planes,
+    RoiError,
+    check_extent,
+    check_parallel,
+    group_planes,
+    scan_coordinates,
+)
+from ctprep.sources.dicom.structures import ROI_CONTOURS, items
+from ctprep.volume import Geometry
+
+CLOSED, XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
+SLICES_AT_ONCE = 16
+ROUNDING = 0.02  # pixels; coordinates are often written to a hundredth of a millimetre
+
+
+def read_contours(header: Dataset, rest: IO[bytes], number: int, geometry: Geometry) -> Planes:
+    to_scan, kinds, contours = scan_coordinates(geometry).T, set(), []
+    for kind, text in _contours_of(header, rest, number):
+        kinds.add(kind)
+        if kind in (CLOSED, XOR) and text.strip():
+            contours.append(to_scan @ _points(text))
+    if kinds and not kinds & {CLOSED, XOR}:
+        raise RoiError("has only points or open lines, which enclose nothing; choose another --roi")
+    lowest = np.array([each[0].min() for each in contours])
+    highest = np.array([each[0].max() for each in contours])
+    slant = (highest - lowest).max(initial=0)
+    check_parallel(slant, geometry)
+    depths, members = group_planes((lowest + highest) / 2, slant)
+    by_plane = [[contours[index][1:] for index in each] for each in members]
+    return Planes(depths, partial(_draw, by_plane, XOR in kinds))
+
+
+def _contours_of(header: Dataset, rest: IO[bytes], number: int) -> Iterator[tuple[str, bytes]]:
+    """The geometric type of each contour, and its coordinates as they stand in the file."""
+    is_implicit, is_little_endian = map(bool, header.original_encoding)
+    dataset = read_dataset(rest, is_implicit, is_little_endian)  # type: ignore[arg-type]
+    raw = dataset.get_item(ROI_CONTOURS)
+    if raw is None or (isinstance(raw, RawDataElement) and len(raw.value or b"") < raw.length):
+        raise EOFError
+    for roi in items(dataset, "ROIContourSequence"):
+        if roi.ReferencedROINumber == number:
+            for contour in items(roi, "ContourSequence"):
+                data = contour.get_item("ContourData")
+                yield contour.ContourGeometricType, data.value or b""
+
+
+def _points(text: bytes) -> np.ndarray:
+    """(3, points). pydicom would make an object of each number, which takes many times as long."""
+    text = text.rstrip(b" \0\\").replace(b",", b".")
+    numbers = np.fromstring(text, sep="\\")
+    if len(numbers) != text.count(b"\\") + 1 or not np.isfinite(numbers).all():
+        raise ValueError
+    return numbers.reshape(-1, 3).T
+
+
+def _draw(
+    by_plane: list[list[np.ndarray]], is_xor: bool, planes: np.ndarray, origins: np.ndarray
+) -> Iterator[Patch]:
+    for start in range(0, len(planes), SLICES_AT_ONCE):
+        batch = [by_plane[plane] for plane in planes[start : start + SLICES_AT_ONCE]]
+        contours = [contour for plane in batch for contour in plane]
+        counts = np.array([contour.shape[1] for contour in contours])
+        slices = np.repeat(np.arange(len(batch)), [*map(len, batch)])
+        vertices = np.concatenate(contours, axis=1)
+        vertices -= np.repeat(origins[start + slices].T, counts, axis=1)
+        # Contours that were traced through the centres of pixels must keep those pixels.
+        centres = np.rint(vertices)
+        if abs(vertices - centres).max() <= ROUNDING:
+            vertices = centres
+        corner = np.floor(vertices.min(axis=1))
+        rows, columns = np.ceil(vertices.max(axis=1)) - corner + 2
+        check_extent(rows, columns)
+        shape = (len(batch), int(rows), int(columns))
+        for pixels in polygons.fill(vertices - corner[:, None], counts, slices, shape, is_xor):
+            yield Patch(int(corner[0]), int(corner[1]), pixels)
