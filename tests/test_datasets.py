@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,19 @@ def test_single_slices():
     follow("A set of single slices")
     assert list(field("label").values()) == ["positive"] * 3 + ["negative"] * 3
     assert groups() == [["CT_COVID/paper0-p3-0.png", "CT_COVID/paper0-p3-1.png"]]
+
+
+def test_covidx_ct():
+    scans = {"train": "NCP_96_1328_", "val": "HUST-Patient1-", "test": "137covid_patient9_SR_2_IM"}
+    for person, (split, start) in enumerate(scans.items()):
+        write_stack("3A_images", pixels(person), f"{start}{{:04}}.png")
+        rows = (f"{start}{n:04}.png {person} {n} 0 512 512" for n in range(3))
+        table(f"{split}_COVIDx_CT-3A.txt", *rows)
+    section = PAGE.partition("\n## COVIDx CT\n")[2]
+    subprocess.run(section.partition("```sh")[2].partition("ctprep")[0], shell=True, check=True)
+    follow("COVIDx CT")
+    assert [(scan.split, scan.label, len(scan.areas)) for scan in ctprep.open()] == [
+        ("test", "2", 3),
+        ("val", "1", 3),
+        ("train", "0", 3),
+    ]

@@ -13,6 +13,7 @@ import numpy as np
 import ctprep
 from ctprep import CtprepError, Failure
 from ctprep.support import command as common
+from ctprep.support.failures import failure_lines
 from ctprep.support.progress import progress_bar
 from ctprep.support.text import counted, some_of
 from ctprep.support.vocabulary import UNFIT
@@ -168,7 +169,7 @@ def main(
         folder.remove(stale)
     folder.write(PREDICTIONS, predictions_csv(result.rows))
     for line in [
-        *(f"Failed: {scan}: {cause}" for scan, cause in result.failures),
+        *failure_lines(result.failures, FAILURES),
         *result.skipped.values(),
         *(f"Warning: {warning}" for warning in result.warnings),
     ]:

@@ -12,7 +12,7 @@ from ctprep.build.named_sources import NamedSource, given_sources, missing_sourc
 from ctprep.errors import CtprepError
 from ctprep.metadata.anonymity import Anonymity, anonymised
 from ctprep.metadata.describe import Metadata, describe
-from ctprep.metadata.folder_names import layout_advice
+from ctprep.metadata.folder_names import layout_advice, patient_advice
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.options import InputOptions, stated_over
 from ctprep.metadata.patient_links import joined, link_patients, patients_in
@@ -162,9 +162,10 @@ def _layout_advice(
     used = [scan for scan in source.scans if scan.reader and not metadata[scan.id].retired]
     no_label = [scan for scan in used if not metadata[scan.id].label]
     no_split = [scan for scan in used if not metadata[scan.id].split]
+    no_patient = [scan for scan in used if not metadata[scan.id].patient]
     return layout_advice(
         path, source.scans, no_label, no_split, source.reading, anonymous=anonymous
-    )
+    ) or patient_advice(no_patient, source.reading)
 
 
 def _former_source(

@@ -6,6 +6,7 @@ from ctprep.errors import ScanError
 from ctprep.methods import hounsfield
 from ctprep.methods.crop import Measured, measure
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
+from ctprep.sources.layout_fit import is_one_file
 from ctprep.sources.scan import SourceScan
 from ctprep.sources.stated_orientation import oriented
 from ctprep.volume import HuScale, ValueSample, Volume
@@ -26,7 +27,8 @@ def read_and_measure(
         volume = reader.open(params.hu_window, options)
         volume.values.choose_correction = choose
         volume = oriented(volume, options.orientation)
-        volume.is_single_image = bool(options.single_images)
+        is_picture = scan.format == "images" and is_one_file(scan)
+        volume.is_single_image = is_picture or bool(options.single_images)
         skip = options.skip_bad_slices
         return volume, measure(volume, params, threads=threads, skip_bad_slices=skip)
 

@@ -1,5 +1,6 @@
 """What a `crop` run did. This is where a user sees a mistake, so it hides nothing."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from ctprep.errors import Failure
 from ctprep.metadata.describe import EXCLUDED, PASSED_OVER
 from ctprep.sources.scan import Skipped
 from ctprep.store.records import Entry, Root
+from ctprep.support.failures import failure_lines
 from ctprep.support.tables import Table
 from ctprep.support.text import counted, differences, natural_key, one_line, some_of
 from ctprep.support.vocabulary import POSITIVE, TEST, TRAIN, VAL, class_order
@@ -51,7 +53,7 @@ class Summary:
         self.seconds = seconds
 
     def __str__(self) -> str:
-        lines = [f"Failed: {scan}: {cause}" for scan, cause in self.failures]
+        lines = failure_lines(self.failures, f"ctprep.open({self.store!r}).failed")
         lines += passed_over_lines(self.passed_over)
         done = f"Cropped {counted(self.cropped, 'scan')} in {self.seconds:.1f} s"
         if self.cropped:
@@ -68,7 +70,7 @@ class Summary:
                 f"{counted(len(self.gone), 'scan')} gone from the source: {some_of(self.gone)}. "
                 "The pixels stay, but out of the statistics and training."
             )
-        lines += _listed([*self.excluded], "excluded")
+        lines += _listed([*self.excluded], f"excluded ({_counted_reasons(self.excluded)})")
         if self.skipped_slices:
             lines.append(f"Bad slices were left out of {some_of(self.skipped_slices)}.")
         lines += [*map(str, self.skipped.values()), *self.notes]
@@ -119,6 +121,12 @@ def passed_over_in(found: Inputs) -> dict[str, str]:
         for scan in found.scans
         if found.metadata[scan.id].retired == PASSED_OVER
     }
+
+
+def _counted_reasons(excluded: Mapping[str, str]) -> str:
+    """`check --write-exclude` adds a detail or another scan to each kind of reason."""
+    kinds = Counter(re.split(": | with ", why)[0] for why in excluded.values())
+    return some_of([f"{kind}: {count:,}" for kind, count in kinds.most_common()], MOST_LABELS_SHOWN)
 
 
 def _listed(ids: list[str], what: str, most: int = 3) -> list[str]:

@@ -1,7 +1,7 @@
 """Binding the rows of a user's tables to the scans of one run."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -100,6 +100,8 @@ class Binder(NamedTuple):
                 cells["patient"] = header_key_or_id(cells["patient"], self.matcher)
             return cells
 
+        if match.by_slice:
+            _require_one_label(table, match, lambda row: columns.cells(row).get("label"))
         rows, kept = keep_rows(table, match, cells_of, self.patient_keys, hide_patients=hides)
         classes = sorted(set(columns.labels.values()) - {""})
         kept = replace(kept, label_column=header and simplified(header), classes=classes)
@@ -121,6 +123,12 @@ class Binder(NamedTuple):
                 else:
                     unmatched.append(row)
             match = match._replace(rows=rows, unmatched=unmatched)
+        if kind == EXCLUDE and match.by_slice and match.rows:
+            row, choice = match.rows[0]
+            raise CtprepError(
+                f"{table.where(row)} names one slice, but --exclude leaves out whole scans. Name "
+                f"the scan ({choice.targets[0].id}), or move that file out of its folder"
+            )
         if kind == MANIFEST and match.unmatched:
             row = match.unmatched[0]
             raise CtprepError(
@@ -133,6 +141,20 @@ class Binder(NamedTuple):
                 f"{_named(table, match, match.unmatched[0])}. {key_advice(table, self.matcher)}"
             )
         return match
+
+
+def _require_one_label(
+    table: UserTable, match: Match, label_of: Callable[[Row], str | None]
+) -> None:
+    seen: dict[str, str] = {}
+    for row, choice in match.rows:
+        scan_id, label = choice.targets[0].id, label_of(row)
+        if label and seen.setdefault(scan_id, label) != label:
+            raise CtprepError(
+                f"{table.where(row)} labels a picture in {scan_id} {label!r}, and an earlier row "
+                f"labels another {seen[scan_id]!r}. If each picture is a scan, pass "
+                "--single-images; otherwise give all the slices of a scan one label"
+            )
 
 
 def _named(table: UserTable, match: Match, row: Row) -> str:

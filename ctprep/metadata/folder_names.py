@@ -9,6 +9,7 @@ from ctprep.params import ReadOptions
 from ctprep.sources.layout import Fit, Layout
 from ctprep.sources.layout_fit import fit_scan, is_one_file
 from ctprep.sources.layout_suggestions import (
+    are_ids,
     folder_layout,
     names_by_level,
     scan_levels,
@@ -113,6 +114,32 @@ def layout_advice(
     return _advice("label", unlabelled, paths, patient) or _advice("split", unsplit, paths, [])
 
 
+def patient_advice(no_patient: Sequence[SourceScan], options: ReadOptions) -> list[str]:
+    """Scans with no patient count as different people, but their folders may say otherwise."""
+    if options.layout:
+        return []
+    paths = {scan.id: scan_levels(scan) for scan in no_patient if scan.path and not scan.problem}
+    levels = _levels_like([*paths.values()], paths) if paths else []
+    layout = folder_layout(levels)
+    if "{patient}" not in layout:
+        return []
+    level = layout.split("/").index("{patient}")
+    scans_in = Counter(path[: level + 1] for path in paths.values() if len(path) == len(levels))
+    sharing = sum(count for count in scans_in.values() if count > 1)
+    if not sharing or not are_ids(levels[level]):
+        return []
+    return [
+        f"{sharing:,} scans share a folder with another scan, but count as different patients. If "
+        f"each such folder is one patient, pass {_option(layout, paths)}."
+    ]
+
+
+def _option(layout: str, paths: dict[str, Levels]) -> str:
+    others = sum(len(path) != layout.count("/") + 1 for path in paths.values())
+    limit = f" (it does not suit {counted(others, 'scan')} at another depth)" if others else ""
+    return f"--layout {shlex.quote(layout)}{limit}"
+
+
 def _levels_like(some: Sequence[Levels], paths: dict[str, Levels]) -> list[list[str]]:
     """The names at each level of those `paths` that are as deep as most of `some`."""
     depth = usual_depth(some)
@@ -132,9 +159,7 @@ def _advice(
         return []
     shown = " / ".join(f"[{some_of(names)}]" for names in levels)
     seen = f"No {field} for {counted(len(lacking), 'scan')}. The folder levels are {shown}."
-    advice = f"State what the levels mean with, for example, --layout {shlex.quote(layout)}"
-    if others := sum(len(path) != len(levels) for path in paths.values()):
-        advice += f" (it does not suit {counted(others, 'scan')} at another depth)"
+    advice = f"State what the levels mean with, for example, {_option(layout, paths)}"
     return [seen if gives_field else f"{seen} --labels reads labels from a table.", f"{advice}."]
 
 

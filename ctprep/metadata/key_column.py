@@ -3,11 +3,13 @@
 import os
 import shlex
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.metadata.matching import Choice, Choices, Matcher, loose, row_key
 from ctprep.metadata.table import Row, UserTable
+from ctprep.sources.images import SUFFIXES
 from ctprep.support.columns import KEY_KINDS, column_key, key_kind
 from ctprep.support.text import some_of
 from ctprep.support.vocabulary import (
@@ -28,12 +30,14 @@ class Match(NamedTuple):
     unmatched: list[Row]
     by_patient: bool  # whether the column holds patients' ids
     level: tuple[int, ...]  # of the folders that those ids name
+    by_slice: bool = False  # whether the column names the slice files of image stacks
 
 
 class _Found(NamedTuple):
     choices: list[Choices]  # for each row
     by_patient: bool = False
     level: tuple[int, ...] = ()
+    by_slice: bool = False
 
     def matches(self) -> int:
         return sum(map(bool, self.choices))
@@ -73,7 +77,7 @@ def match_table(
         return kinds[column] in KEY_KINDS[:3] and is_full and found(column).matches() > 0
 
     column = next(filter(settles, columns), None) or max(columns, key=lambda c: found(c).matches())
-    choices, by_patient, level = found(column)
+    choices, by_patient, level, by_slice = found(column)
     if kinds[column] == "any":  # an ID may be no more than the row's number
         for other in columns:
             _require_agreement(table, (column, other), choices, found(other).choices)
@@ -84,7 +88,9 @@ def match_table(
         for row, each in pairs
         if each
     ]
-    return Match(column, rows, [row for row, each in pairs if not each], by_patient, level)
+    return Match(
+        column, rows, [row for row, each in pairs if not each], by_patient, level, by_slice
+    )
 
 
 def _find(matcher: Matcher, cells: list[str], kind: str) -> _Found:
@@ -95,6 +101,8 @@ def _find(matcher: Matcher, cells: list[str], kind: str) -> _Found:
         folders, level = matcher.find_patient_folders(cells, others)
         return _Found(list(map(_merged, by_id, folders)), True, level)
     choices = [matcher.find(row_key(cell)) for cell in cells]
+    if not any(choices) and all(cell.lower().endswith(SUFFIXES) for cell in filter(None, cells)):
+        return _Found(list(map(cache(matcher.find_slice), cells)), by_slice=True)
     if kind == "any" and not all(choices):
         by_id = [matcher.find_patient(cell) for cell in cells]
         if sum(map(bool, by_id)) >= max(1, sum(map(bool, choices))):

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Target(NamedTuple):
     uids: tuple[str, ...] = ()  # digests of its series and study
     patient: str = ""  # the key from its headers
     has_birth_date: bool = False
+    slice_names: tuple[str, ...] = ()  # the files of an image stack
 
 
 class Choice(NamedTuple):
@@ -96,6 +97,25 @@ class Matcher:
                     if set(above) <= named_folders(target.source.replace("\\", "/"))
                 ]
         return []
+
+    def find_slice(self, cell: str) -> Choices:
+        """The stacks that hold a file of this name, in the folder that `cell` may give too."""
+        folder, _, name = loose(cell).rpartition("/")
+        targets = self._by_slice_name.get(name, [])
+        if folder and len(targets) > 1:
+            named = {t.id for choice in self.find(row_key(folder)) for t in choice.targets}
+            targets = [target for target in targets if target.id in named]
+        elif folder:
+            targets = [t for t in targets if folder.rpartition("/")[2] in loose(t.id).split("/")]
+        return [self._choice(target.names[0], [target]) for target in targets]
+
+    @cached_property
+    def _by_slice_name(self) -> dict[str, list[Target]]:
+        index, loosened = defaultdict(list), cache(loose)
+        for target in self.targets:
+            for name in target.slice_names:
+                index[loosened(name)].append(target)
+        return dict(index)
 
     def _choice(self, name: str, targets: list[Target]) -> Choice:
         if all(name not in (target.names[0], target.path) for target in targets):

@@ -21,6 +21,7 @@ from ctprep.metadata.recipe import (
 )
 from ctprep.metadata.table import UserTable
 from ctprep.params import ReadOptions
+from ctprep.sources.images import Pictures
 from ctprep.sources.scan import SourceScan
 
 Place = tuple[str, str]  # a scan's source and id
@@ -155,6 +156,8 @@ def _target(scan: SourceScan, fields: Cells, aliases: Mapping[str, str]) -> Targ
     target = Target(
         scan.id, (scan.id, aliases.get(scan.id, scan.id)), scan.path, scan.source, fields
     )
+    if isinstance(scan.reader, Pictures):
+        return target._replace(slice_names=scan.reader.names)
     if series := scan.series:
         return target._replace(
             uids=(series.series, series.study),

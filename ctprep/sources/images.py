@@ -23,6 +23,7 @@ from ctprep.params import (
 )
 from ctprep.sources.folder import File, Folder
 from ctprep.sources.slice_names import gaps_in_numbering
+from ctprep.support.text import counted
 from ctprep.volume import HuScale, SliceVolume, Window
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Pictures:
     elsewhere: Mapping[str, Folder] = field(default_factory=dict)
     # Files that were left out as copies, each with the name of its original.
     copies: tuple[tuple[File, str], ...] = ()
+    is_part: bool = False  # whether its numbering seems to go on in another zip
 
     @classmethod
     def of(cls, folder: Folder, files: list[File]) -> "Pictures":
@@ -70,13 +72,23 @@ class Pictures:
 
     def open(self, window: Window, options: ReadOptions) -> "Stack":
         sizes = dict(zip(self.names, self.sizes, strict=True))
-        for copy, original in self.copies:
-            if self.read(copy.name, copy.size) != self.read(original, sizes[original]):
+        false_copies = {
+            original: copy.name
+            for copy, original in self.copies
+            if self.read(copy.name, copy.size) != self.read(original, sizes[original])
+        }
+        stack = Stack(self, window)
+        for original, copy in false_copies.items():
+            if len(false_copies) > 1 or len(self.names) == 1:
                 raise ScanError(
-                    f"{self.path(copy.name)} is named as a copy of {original}, but differs from "
-                    "it. The folder may hold two scans; give each a folder of its own"
+                    f"{self.path(copy)} is named as a copy of {original}, but differs from it. "
+                    "The folder may hold two scans; give each a folder of its own"
                 )
-        return Stack(self, window)
+            stack.flags["repeated-slices"] = (
+                f"a file is named as a copy of slice {self.names.index(original)}, but differs "
+                "from it; the original was used"
+            )
+        return stack
 
 
 class Stack(SliceVolume):
@@ -86,7 +98,12 @@ class Stack(SliceVolume):
         super().__init__([*map(pictures.path, pictures.names)], first_shape)
         if gaps := gaps_in_numbering(pictures.names):
             self.flags["missing-slices"] = (
-                f"the numbering has {len(gaps)} gaps, the first after slice {gaps[0]}"
+                f"the numbering has {counted(len(gaps), 'gap')}, the first after slice {gaps[0]}"
+            )
+        if pictures.is_part:
+            self.flags["missing-slices"] = (
+                "its numbering goes on in a folder of the same name in another zip; if they are "
+                "one scan, unpack the zips into one folder"
             )
 
     def _shapes(self) -> Iterator[tuple[int, int]]:

@@ -59,7 +59,7 @@ def folder_layout(levels: Sequence[list[str]]) -> str:
         return is_class and not is_root and len(names) <= MOST_CLASSES
 
     downwards = range(len(parts))
-    choose("{label}", lambda names: hold_a_class(names) and not _are_ids(names), downwards[::-1])
+    choose("{label}", lambda names: hold_a_class(names) and not are_ids(names), downwards[::-1])
     choose(
         "{split}", lambda names: len(names) <= MOST_CLASSES and any(map(split_in, names)), downwards
     )
@@ -67,13 +67,13 @@ def folder_layout(levels: Sequence[list[str]]) -> str:
     choose("{label}", are_words, downwards[::-1])
     choose("{label}", are_categories, downwards)
     if "{label}" in parts:
-        choose("{split}", are_categories, range(parts.index("{label}")))
+        choose("{split}", are_words, range(parts.index("{label}")))
     last_field = max((depth for depth in downwards if parts[depth] != "*"), default=-1)
     choose("{patient}", lambda names: len(names) > 1, downwards[last_field + 1 :])
     return "/".join([*parts, "{scan}"])
 
 
-def _are_ids(names: list[str]) -> bool:
+def are_ids(names: list[str]) -> bool:
     return all(map(_LIKE_AN_ID.search, names))
 
 
@@ -119,11 +119,17 @@ def working_example(scans: Sequence[SourceScan]) -> str:
     paths = [*map(scan_levels, scans)]
     depth = usual_depth(paths)
     scan = next(scan for scan, path in zip(scans, paths, strict=True) if len(path) == depth)
-    layout = None
+    levels, layout = names_by_level([path for path in paths if len(path) == depth]), None
     if scan.problem and isinstance(scan.reader, Pictures):
         layout = file_layout(scan.reader.names)
+        if layout is None:  # calling this folder a scan would mix its patients
+            layout = shlex.quote(folder_layout([*levels, list(scan.reader.names)]))
+            return (
+                f"If each picture, such as {first_file(scan)}, is a scan, try --single-images "
+                f"--layout {layout}"
+            )
     if layout is None and depth:
-        layout = folder_layout(names_by_level([path for path in paths if len(path) == depth]))
+        layout = folder_layout(levels)
     if layout is None:
         extension = EXTENSION.search(first_file(scan))
         layout = "{slice}" + (extension[0] if extension else "")

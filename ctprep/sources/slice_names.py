@@ -23,7 +23,7 @@ _COPY = re.compile(r"(?i)^copy of |( ?\(\d+\)|[-_ ]+copy( ?\(?\d+\)?)?)(?=\.\w+$
 _NOT_A_SLICE = re.compile(
     r"(?i)preview|thumb|fig|mask|seg|label|overlay|scout|locali[sz]er|topo|montage|screen|dose|copy"
 )
-_PATIENT_NUMBER = re.compile(r"(?i)(patient|case|subject|person)[\W_]*(id)?[\W_]*\d+\W*")
+_PATIENT_NUMBER = re.compile(r"(?i)(.*[\W_])?(patient|case|subject|person)[\W_]*(id)?[\W_]*\d+\W*")
 
 
 def stem(name: str) -> str:
@@ -46,7 +46,8 @@ def copies_among(names: Sequence[str]) -> dict[str, str]:
         name: first for name, first in originals.items() if first != name and first in present
     }
     # `im (1).png` to `im (99).png` beside `im.png` are a series, and not copies of one picture.
-    return copies if len(set(copies.values())) > 1 or len(names) == 2 else {}
+    is_series = len(set(copies.values())) == 1 and 2 * len(copies) > len(names)
+    return {} if is_series else copies
 
 
 def _number_pattern(stems: Sequence[str]) -> re.Pattern[str]:
@@ -132,6 +133,11 @@ def why_not_one_scan(names: Sequence[str], stems: Sequence[str]) -> str | None:
     return None
 
 
+def are_one_series(names: Sequence[str]) -> bool:
+    """Whether `names` differ only in a final number, and no number is there twice."""
+    return len(set(_counts([*map(stem, names)]))) == len(names)
+
+
 def _varying(numbers: Sequence[Numbers]) -> list[Numbers]:
     """The places in the names at which the number changes, each with all its values."""
     return [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
@@ -153,7 +159,7 @@ def _second_scan(numbers: Sequence[Numbers]) -> int | None:
 
 
 def are_patients(names: Sequence[str]) -> bool:
-    """Whether the names are `patient_1.png`, `patient_2.png` and so on."""
+    """Whether the names are `patient_1.png`, `Normal case (2).png` and the like."""
     return len(names) > 1 and all(_PATIENT_NUMBER.fullmatch(stem(name)) for name in names)
 
 

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -39,7 +39,7 @@ def find_stacks(
         return
     class_folders = _class_folders([pictures.folder.path for pictures in folders])
     scans_are_stated = layout is not None and not {"scan", "slice"}.isdisjoint(layout.fields)
-    for pictures in _joined_parts(folders):
+    for pictures in _marked_parts([*_joined_parts(folders)]):
         path = pictures.folder.path
         by_name = layout if layout and not fit_stack_folder(layout, path) else None
         doubt = None if scans_are_stated else _doubt(pictures, path in class_folders)
@@ -62,8 +62,10 @@ def _class_folders(paths: Sequence[str]) -> set[str]:
     names = {path: posixpath.basename(path) for path in paths}
     names = {path: name for path, name in names.items() if not has_number(name)}
     known = {path for path, name in names.items() if plain_class(name)}
-    parents = set(map(posixpath.dirname, known))
-    return known | {p for p in names if posixpath.dirname(p) in parents and common_class(names[p])}
+    likely = known | {path for path, name in names.items() if common_class(name)}
+    # Two classes side by side show that their level holds classes, whatever the others are called.
+    classes_in = Counter(map(posixpath.dirname, likely))
+    return known | {path for path in names if classes_in[posixpath.dirname(path)] > 1}
 
 
 def _joined_parts(folders: Sequence[Pictures]) -> Iterator[Pictures]:
@@ -81,6 +83,21 @@ def _joined_parts(folders: Sequence[Pictures]) -> Iterator[Pictures]:
         first, *others = sorted(parts, key=lambda part: natural_key(part.folder.path))
         joined = Pictures.of(first.folder, sorted(file for part in parts for file in part.files()))
         yield replace(joined, elsewhere={name: p.folder for p in others for name in p.names})
+
+
+def _marked_parts(folders: Sequence[Pictures]) -> Iterator[Pictures]:
+    """Zips with unrelated names may hold one scan or several, so their folders are only marked."""
+    namesakes = defaultdict(list)
+    for pictures in folders:
+        if pictures.folder.inside:
+            namesakes[pictures.folder.inside].append(pictures.names)
+    in_parts = {
+        inside
+        for inside, parts in namesakes.items()
+        if len(parts) > 1 and slice_names.are_one_series([n for part in parts for n in part])
+    }
+    for pictures in folders:
+        yield replace(pictures, is_part=True) if pictures.folder.inside in in_parts else pictures
 
 
 def _scan(source: str, path: str, pictures: Pictures, problem: str | None = None) -> SourceScan:
@@ -149,6 +166,7 @@ class _FolderOfPictures:
             Pictures.of(self._pictures.folder, [self._files[name] for name in names]),
             elsewhere={name: elsewhere[name] for name in used if name in elsewhere},
             copies=tuple(copies),
+            is_part=self._pictures.is_part and len(names) + len(copies) == len(self._files),
         )
         scan = _scan(self._source, path, pictures, self._problem(names, numbers))
         if not slice_names.are_natural([*map(stem, names)]):

@@ -42,6 +42,9 @@ _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (_COVID, " covid\0"),
+        (r"^imagesTr$", "train"),  # as the Medical Decathlon and nnU-Net name their folders
+        (r"^imagesVal?$", "val"),
+        (r"^imagesTs$", "test"),
         (r"(?i)(?<=[a-z])\d+(?=[a-z])", "x"),  # `cov19d` is one word, and counts nothing
         (r"[?!~±¬≠]|\+\s*/?\s*-", " ? "),
         (r"(?i)[(\[]\s*-\s*[)\]]|-\s*ve(?![a-z])|-\s*$|^\s*-|\0-(?=\s)", " negative "),

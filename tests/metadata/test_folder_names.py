@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 from dicom_files import nifti, save, series
+from helpers import crop, write_stack
 from source_trees import advice, fields, stacks, touch
 
 POS, NEG = "positive", "negative"
@@ -62,6 +63,7 @@ def test_labels(labels):
         {"train1": "train", "ICASSP_test_set": "test", "testdata": "test", "TrainImages": "train"},
         dict.fromkeys(["train_val", "trainval", "pre-training", "not_test", "test-retest"]),
         dict.fromkeys(["latest", "valve", "contest", "strain"]),
+        {"imagesTr": "train", "imagesVa": "val", "imagesTs": "test", "images": None},
         {"train/test_12": "train", "valid/valid_1/valid_1_a": "val"},
         {"test/train_cov19d": "train", "test/validation_cov19d": "val"},
         {"my_test/train": "train", "my_test/val": "val", "my_test/more": None},
@@ -139,6 +141,7 @@ def test_the_advice_for_ct_rate_finds_its_patients():
         "covid/a non-covid/b",
         "train/covid/a train/non-covid/b test/x/c test/y/d",
         "covid/a unlabelled/b",
+        "COVID19-1/NCP/328/a CP-1/CP/0/b CP-2/CP/1/c",
         "covid1/a non-covid1/b Validation/val/covid/c",
     ],
 )
@@ -157,3 +160,12 @@ def test_a_layout_that_hides_a_split_is_pointed_out():
     stacks("train/a/s", "val/a/s")
     assert "val/a/s" in advice(layout="*/{label}/{scan}")
     assert "--layout" not in advice(layout="*/{label}/{scan}")
+
+
+def test_scans_that_may_be_of_one_patient_are_pointed_out(volume):
+    for folder in ("covid/patient1/SR_2", "covid/patient1/SR_3", "normal/patient2/SR_2"):
+        write_stack(f"data/{folder}", volume[:1])
+    (note,) = crop().notes
+    assert note.startswith("2 scans share a folder")
+    assert suggested(note) == "{label}/{patient}/{scan}"
+    assert crop(layout=suggested(note)).notes == []

@@ -253,7 +253,7 @@ def test_odd_scans_are_flagged_for_what_they_are(kind, make):
 def test_a_gap_in_the_numbering_is_flagged():
     (write_stack("data/scan", CLEAN, "{}.bmp") / "7.bmp").unlink()
     assert only_scan().flags == {
-        "missing-slices": "the numbering has 1 gaps, the first after slice 6"
+        "missing-slices": "the numbering has 1 gap, the first after slice 6"
     }
 
 

@@ -137,7 +137,8 @@ def test_clutter_is_skipped_and_counted(volume):
     assert {reason: files.count for reason, files in summary.skipped.items()} == {
         "hidden or system files": 4,
         "other files": 1,
-        "pictures that are not part of a stack": 4,
+        "pictures that are not part of a stack": 2,
+        "pictures named as copies of a slice": 2,
         "empty folders": 1,
         "Zarr stores": 1,
     }
@@ -164,6 +165,24 @@ def test_classes_beside_the_training_folder_are_held_out(volume):
 def test_loose_images_in_a_class_folder_fail(volume):
     write_stack("data/covid", volume)
     assert "a folder of its own" in only_failure()
+
+
+def test_loose_images_in_everyday_class_folders_fail(volume):
+    for name in ("Normal", "Malignant cases", "Bengin"):
+        write_stack(f"data/{name}", volume[:3])
+    assert ["--single-images" in each.cause for each in crop().failures] == [True] * 3
+
+
+def test_many_failures_of_one_kind_are_one_line():
+    for number in range(8):
+        write_stack(f"data/scan {number}", np.full((2, 8, 8), 500 + number, np.uint16) * 100)
+    Path("data/other.nii").write_bytes(b"")
+    lines = [line for line in str(crop()).splitlines() if line.startswith("Failed")]
+    assert [line[:34] for line in lines] == [
+        "Failed: other.nii: it is cut short",
+        "Failed in the same way: 8 scans (s",
+    ]
+    assert len(ctprep.open().failed) == 9
 
 
 def test_a_multipage_tiff_fails(volume):
@@ -291,8 +310,17 @@ def test_copies_of_the_slices_are_dropped(volume, copy):
 @pytest.mark.parametrize("count", [3, 12])
 def test_pictures_that_are_only_named_as_copies_fail(volume, count):
     write_stack("data/scan", volume, "{}.bmp")
-    write_stack("data/scan", [*volume[: count - 1], volume[0]], "{} (1).bmp")
-    assert f"{count - 1} (1).bmp is named as a copy" in only_failure()
+    write_stack("data/scan", [*volume[: count - 2], *volume[:2]], "{} (1).bmp")
+    assert " (1).bmp is named as a copy" in only_failure()
+
+
+@pytest.mark.parametrize("copied", [0, 1])
+def test_one_copy_is_flagged_if_it_differs(volume, copied):
+    write_stack("data/scan", volume)
+    write_stack("data/scan", [volume[copied]], "{} (1).png")
+    scan = only_scan()
+    assert_same(scan, volume)
+    assert ("repeated-slices" in scan.flags) == bool(copied)
 
 
 def write_parts(volume, name, restart=False):
@@ -319,7 +347,9 @@ def test_one_scan_over_the_parts_of_a_download(volume, name):
 def test_zips_that_may_hold_different_scans_stay_apart(volume, name, restart):
     Path("data").mkdir()
     write_parts(volume, name, restart)
-    assert [len(scan.areas) for scan in cropped()] == [6, 6]
+    store = cropped()
+    assert [len(scan.areas) for scan in store] == [6, 6]
+    assert ["another zip" in str(scan.flags) for scan in store] == [not restart] * 2
 
 
 @pytest.mark.parametrize("name", ["scan/5.bmp", "volume.nii"])

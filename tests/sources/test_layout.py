@@ -176,3 +176,12 @@ def test_single_pictures_with_a_layout(single_images):
     touch("sick/p1_a.png", "sick/p1_b.png")
     found = fields(layout="{label}/{patient}_{scan}.png", single_images=single_images)
     assert found == {f"sick/p1_{end}.png": {"label": "sick", "patient": "p1"} for end in "ab"}
+
+
+def test_a_layout_for_loose_pictures_never_makes_their_class_a_scan(volume):
+    for name in ("covid", "non-covid"):
+        write_stack(f"data/{name}", volume[5:8])
+    with pytest.raises(CtprepError, match=r"--single-images --layout '\{label\}/\{scan\}'"):
+        crop(layout="{label}/{scan}")
+    store = cropped(layout="{label}/{scan}.png")
+    assert ["few-slices" in scan.flags for scan in store] == [False] * 6
