@@ -9,20 +9,22 @@ if TYPE_CHECKING:
     from ctprep.build.raw_scans import RawScan as RawScan, RawScans as RawScans
     from ctprep.build.run import crop as crop
     from ctprep.build.summary import Summary as Summary
-    from ctprep.methods.crop import Crop as Crop, crop_volume as crop_volume
+    from ctprep.methods.in_memory import Crop as Crop, crop_volume as crop_volume
     from ctprep.params import Params as Params
     from ctprep.quality.findings import check as check
     from ctprep.quality.patients import patient_groups as patient_groups
     from ctprep.quality.recognition import Sketches as Sketches, recognise as recognise
-    from ctprep.store.reader import Scan as Scan, Store as Store, open as open
+    from ctprep.store.reader import Store as Store, open as open
+    from ctprep.store.scan import Scan as Scan
 
 __version__ = "0.2.0"
 
 # Imported on first use, so that `ctprep --help` loads neither NumPy nor OpenCV.
 _HOMES = {
-    **dict.fromkeys(["Crop", "crop_volume"], "methods.crop"),
+    **dict.fromkeys(["Crop", "crop_volume"], "methods.in_memory"),
     **dict.fromkeys(["RawScan", "RawScans"], "build.raw_scans"),
-    **dict.fromkeys(["Scan", "Store", "open"], "store.reader"),
+    **dict.fromkeys(["Store", "open"], "store.reader"),
+    "Scan": "store.scan",
     **dict.fromkeys(["Sketches", "recognise"], "quality.recognition"),
     "crop": "build.run",
     "Summary": "build.summary",

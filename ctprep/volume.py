@@ -1,21 +1,22 @@
-"""What every reader hands to the cropping steps: 8-bit axial slices, head first."""
+"""What every reader hands to the cropping steps: axial slices, head first."""
 
 import random
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ctprep.params import STANDARD_WINDOW, check_size, check_voxels
+from ctprep.params import AIR_HU, STANDARD_WINDOW, STORED_HU, check_size, check_voxels
 from ctprep.support.memory import spare_block
 
 Window = tuple[float, float]
 
 # The HU check sees this many values from each of up to this many slices.
 SAMPLED_VALUES, SAMPLED_SLICES = 1024, 16
+FAR = 2**14  # slices; no point that matters lies further beyond a scan
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,47 @@ class Geometry:
     positions: np.ndarray  # (slices, 3): the centre of each slice's top left pixel
     down: np.ndarray  # (3,): from one row to the next
     right: np.ndarray  # (3,): from one column to the next
+
+    def to_dict(self) -> dict[str, list]:
+        return {name: getattr(self, name).tolist() for name in ("positions", "down", "right")}
+
+    @cached_property
+    def normal(self) -> np.ndarray:
+        """The unit vector at right angles to the slices, towards the feet."""
+        normal = np.cross(self.down, self.right)
+        return normal / (-np.sign(normal[2]) * np.linalg.norm(normal))
+
+    @cached_property
+    def _track(self) -> np.ndarray:
+        """The positions, with one far before and one far after, so that the ends go on straight."""
+        ends = [self.normal] * 2
+        if len(self.positions) > 1:
+            ends = [self.positions[1] - self.positions[0], self.positions[-1] - self.positions[-2]]
+        before, after = self.positions[0] - FAR * ends[0], self.positions[-1] + FAR * ends[1]
+        return np.vstack([before, self.positions, after])
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        return np.array([-FAR, *range(len(self.positions)), len(self.positions) - 1 + FAR], float)
+
+    @cached_property
+    def _in_plane(self) -> np.ndarray:
+        return np.linalg.pinv(np.stack([self.down, self.right]))
+
+    def _corners(self, slices: np.ndarray) -> np.ndarray:
+        return np.stack([np.interp(slices, self._numbers, axis) for axis in self._track.T], axis=-1)
+
+    def to_patient(self, indices: np.ndarray) -> np.ndarray:
+        """From fractional (slice, row, column) to (x, y, z), both as (..., 3)."""
+        return self._corners(indices[..., 0]) + indices[..., 1:] @ np.stack([self.down, self.right])
+
+    def to_index(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of `to_patient`."""
+        slices = np.asarray(
+            np.interp(points @ self.normal, self._track @ self.normal, self._numbers)
+        )
+        within = (points - self._corners(slices)) @ self._in_plane
+        return np.concatenate([slices[..., None], within], axis=-1)
 
     @property
     def gaps(self) -> np.ndarray:
@@ -66,7 +108,7 @@ class Volume(ABC):
 
     @abstractmethod
     def stored(self, index: int) -> np.ndarray:
-        """A loaded slice in the window that the store keeps."""
+        """A loaded slice as the store keeps it: uint8 in its window, or int16 HU."""
 
     def release(self) -> None:  # noqa: B027 (most have nothing to give)
         """Let the next scan use this one's memory. No slice may be used afterwards."""
@@ -96,12 +138,14 @@ class SliceVolume(Volume):
     """Slices that are decoded one by one, and held until the window is known."""
 
     def __init__(
-        self, files: list[str], shape: tuple[int, int], geometry: Geometry | None = None
+        self, files: list[str], shape: tuple[int, int], geometry: Geometry | None, window: Window
     ) -> None:
         super().__init__(files, shape, geometry)
         check_size(files[0], *shape, len(files))
-        self._memory = spare_block.take(len(files) * shape[0] * shape[1])
-        self._usual = self._memory[: len(files) * shape[0] * shape[1]].reshape(-1, *shape)
+        dtype = stored_type(window)
+        size = len(files) * shape[0] * shape[1] * dtype.itemsize
+        self._memory = spare_block.take(size)
+        self._usual = self._memory[:size].view(dtype).reshape(-1, *shape)
         self._odd_sized: dict[int, np.ndarray] = {}
         self._odd_voxels = 0
 
@@ -113,14 +157,14 @@ class SliceVolume(Volume):
         self._odd_voxels += shape[0] * shape[1]
         usual_voxels = (len(self.files) - len(self._odd_sized) - 1) * self._usual[0].size
         check_voxels(self.files[index], self._odd_voxels + usual_voxels)
-        return self._odd_sized.setdefault(index, np.empty(shape, np.uint8))
+        return self._odd_sized.setdefault(index, np.empty(shape, self._usual.dtype))
 
     def _hold_hu(
         self, index: int, values: np.ndarray, window: Window, scale: "HuScale"
     ) -> np.ndarray:
         """Hold `values` in `window`, and return them in the standard one."""
         scale = self.values.note(index, values, scale)
-        held = scale.to_grey(values, window, out=self._room(index, values.shape))
+        held = scale.to_stored(values, window, self._room(index, values.shape))
         return held if window == STANDARD_WINDOW else scale.to_grey(values, STANDARD_WINDOW)
 
     def stored(self, index: int) -> np.ndarray:
@@ -129,6 +173,10 @@ class SliceVolume(Volume):
     def release(self) -> None:
         spare_block.give(self._memory)
         del self._memory, self._usual
+
+
+def stored_type(window: Window) -> np.dtype:
+    return np.dtype(np.int16 if window == STORED_HU else np.uint8)
 
 
 @dataclass(frozen=True)
@@ -144,13 +192,34 @@ class HuScale:
         self, values: np.ndarray, window: Window, out: np.ndarray | None = None
     ) -> np.ndarray:
         """`values` as uint8, with `window` spread over 0..255."""
-        if out is None:
-            out = np.empty(values.shape, np.uint8)
-        if values.dtype.kind in "iu" and values.dtype.itemsize <= 2:
-            patterns = values.view(f"u{values.dtype.itemsize}")
-            return _grey_table(self, values.dtype, window).take(patterns, out=out, mode="wrap")
-        out[...] = self._compute_grey(values, window)
-        return out
+        return self.to_stored(
+            values, window, np.empty(values.shape, np.uint8) if out is None else out
+        )
+
+    def to_stored(self, values: np.ndarray, window: Window, out: np.ndarray) -> np.ndarray:
+        """`values` as uint8 in `window`, or as int16 HU where that is STORED_HU."""
+        if values.dtype.kind not in "iu" or values.dtype.itemsize > 2:
+            out[...] = self._compute(values, window)
+            return out
+        if window == STORED_HU and self._is_only_shifted(values):
+            # Several times faster than the table.
+            np.clip(values.view(np.int16), np.int16(AIR_HU - self.intercept), None, out=out)
+            return np.add(out, np.int16(self.intercept), out=out) if self.intercept else out
+        patterns = values.view(f"u{values.dtype.itemsize}")
+        return _table(self, values.dtype, window).take(patterns, out=out, mode="wrap")
+
+    def _is_only_shifted(self, values: np.ndarray) -> bool:
+        if (
+            self.slope != 1
+            or self.padding
+            or self.intercept % 1
+            or not -8192 <= self.intercept <= 0
+        ):
+            return False
+        if values.dtype == np.int16 and not self.bits:
+            return True
+        # Unsigned values that use no spare bit read the same as signed ones.
+        return values.dtype == np.uint16 and int(values.max()) < 2 ** min(self.bits or 15, 15)
 
     def to_hu(self, values: np.ndarray) -> np.ndarray:
         """`values` as floats, with NaN for padding."""
@@ -170,7 +239,10 @@ class HuScale:
             result[(values >= self.padding[0]) & (values <= self.padding[1])] = np.nan
         return result
 
-    def _compute_grey(self, values: np.ndarray, window: Window) -> np.ndarray:
+    def _compute(self, values: np.ndarray, window: Window) -> np.ndarray:
+        if window == STORED_HU:
+            hu = np.fmax(self.to_hu(values), AIR_HU)  # which also replaces NaN
+            return np.rint(np.minimum(hu, np.iinfo(np.int16).max, out=hu), out=hu).astype(np.int16)
         low, high = window
         grey = self._rescaled(values, self.intercept - low)
         grey *= 255
@@ -180,10 +252,10 @@ class HuScale:
 
 
 @lru_cache(maxsize=16)
-def _grey_table(scale: HuScale, dtype: np.dtype, window: Window) -> np.ndarray:
-    """The grey level of every bit pattern of `dtype`."""
+def _table(scale: HuScale, dtype: np.dtype, window: Window) -> np.ndarray:
+    """The stored value of every bit pattern of `dtype`."""
     patterns = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
-    return scale._compute_grey(patterns.view(dtype), window)
+    return scale._compute(patterns.view(dtype), window)
 
 
 class ValueSample:

@@ -195,7 +195,7 @@ def _per_model_options(function: Any) -> Any:
 @click.option(
     "--format", "style", type=click.Choice(["markdown", "latex", "table"]), default="markdown"
 )
-@click.option("--store-size", default=ctprep.Params.size, help="Side of a stored slice.")
+@click.option("--store-size", default=ctprep.Params().size, help="Side of a stored slice.")
 @common.input_options
 @_per_model_options
 @command.positive_option

@@ -18,8 +18,8 @@ from ctprep.sources.scan import SourceScan
 from ctprep.store import layout, migrations
 from ctprep.store.id_map import IdMap
 from ctprep.store.location import files_at
-from ctprep.store.reader import Scan
 from ctprep.store.records import Entry
+from ctprep.store.scan import Scan
 from ctprep.store.state import StoreState
 from ctprep.support.workers import Workers
 
@@ -117,7 +117,7 @@ def _same_pixels(
     from ctprep.methods.thumbnails import shrink
 
     scan, options, stored = item
-    params = replace(params, hu_window=STANDARD_WINDOW)
+    params = replace(params, hu=False, hu_window=STANDARD_WINDOW)
     options = replace(options, skip_bad_slices=True)
     thumbnails = shrink(read_and_measure(scan, params, options, threads=threads)[1].small)
 

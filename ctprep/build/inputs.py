@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from types import MappingProxyType
 from typing import NamedTuple
 
 from ctprep.build import recognition
 from ctprep.build.named_sources import NamedSource, given_sources, missing_source, own_sources
 from ctprep.errors import CtprepError
+from ctprep.masks.annotations import Annotations
 from ctprep.metadata.anonymity import Anonymity, anonymised
 from ctprep.metadata.describe import Metadata, describe
 from ctprep.metadata.folder_names import layout_advice, patient_advice
@@ -51,6 +53,11 @@ class Inputs(NamedTuple):
     skipped: dict[str, Skipped]
     new_caches: dict[str, HeaderCache]  # by source
     notes: list[str]
+    annotations: Mapping[str, Annotations] = MappingProxyType({})  # by id, where there are any
+
+    def problem(self, scan: SourceScan) -> str | None:
+        """Why it must fail, where that is known before it is read."""
+        return scan.problem or self.annotations.get(scan.id, Annotations()).problem
 
     def in_use(self) -> list[SourceScan]:
         return [scan for scan in self.scans if not self.metadata[scan.id].retired]

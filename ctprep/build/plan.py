@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ctprep.build.inputs import Inputs
 from ctprep.identity import Marks
+from ctprep.masks.annotations import Annotations
 from ctprep.metadata.describe import GONE
 from ctprep.params import ReadOptions
 from ctprep.sources.scan import SourceScan
@@ -20,6 +21,7 @@ class ScanToCrop(NamedTuple):
     scan: SourceScan
     options: ReadOptions
     described: dict[str, Any]  # the fields of its `Entry` that follow from the recipe
+    annotations: Annotations
 
 
 @dataclass
@@ -58,10 +60,16 @@ def make_plan(
         is_stale = entry is not None and entry.fingerprint != known.marks.fingerprint
         if scan and not described["retired"]:
             options = inputs.read_options[scan_id]
-            if scan.problem:
+            annotations = inputs.annotations.get(scan_id, Annotations())
+            if scan.problem or annotations.problem:
                 is_stale = True
-            elif not entry or is_stale or entry.id in incomplete or _read_otherwise(entry, options):
-                plan.crop.append(ScanToCrop(scan, options, described))
+            elif (
+                not entry
+                or is_stale
+                or entry.id in incomplete
+                or _read_otherwise(entry, options, annotations)
+            ):
+                plan.crop.append(ScanToCrop(scan, options, described, annotations))
                 continue
             else:
                 plan.unchanged += 1
@@ -87,7 +95,9 @@ def _amend(plan: Plan, scan_id: str, entry: Entry, changes: Mapping[str, Any]) -
             plan.gone.append(scan_id)
 
 
-def _read_otherwise(entry: Entry, options: ReadOptions) -> bool:
+def _read_otherwise(entry: Entry, options: ReadOptions, annotations: Annotations) -> bool:
+    if entry.annotations != annotations.fingerprint:
+        return True
     before, now = entry.hu_offset, options.hu_offset
     other_offset = (
         before is not None and now is not None and 0 < abs(abs(before) - abs(now)) <= NEAR_HU

@@ -1,49 +1,38 @@
 """Scans cropped straight from their files, with no store: what prediction on raw scans reads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ctprep.build.inputs import Sources, find_inputs
 from ctprep.build.reading import read_and_measure
-from ctprep.errors import Failure
+from ctprep.errors import CtprepError, Failure
 from ctprep.metadata.describe import Metadata
 from ctprep.metadata.options import InputOptions
-from ctprep.methods.crop import Measured, resize_box
+from ctprep.methods.crop import Measured
 from ctprep.methods.flags import flags_of
+from ctprep.methods.in_memory import MeasuredScan
 from ctprep.params import Params
 from ctprep.sources.scan import SourceScan
 from ctprep.support.workers import Workers, attempt
 from ctprep.volume import Volume
 
 
-class RawScan:
+class RawScan(MeasuredScan):
     """A cropped scan in memory. It gives the same pixels as the `Scan` that a store would."""
 
     def __init__(
-        self, scan_id: str, metadata: Metadata, volume: Volume, measured: Measured, size: int
+        self, scan_id: str, metadata: Metadata, volume: Volume, measured: Measured, params: Params
     ) -> None:
-        self.id, self.label, self.split, self.size = scan_id, metadata.label, metadata.split, size
-        self.boxes, self.areas, self.window = measured.boxes, measured.areas, measured.window
-        self._volume, self._measured = volume, measured
+        super().__init__(scan_id, volume, measured, params)
+        self.label, self.split = metadata.label, metadata.split
         self.flags = flags_of(measured, volume)
 
-    def __len__(self) -> int:
-        return self.window[1] - self.window[0]
-
-    @property
-    def kept_areas(self) -> np.ndarray:
-        return self.areas[slice(*self.window)]
-
-    def iter_slices(self, indices: Sequence[int] | np.ndarray) -> Iterator[np.ndarray]:
-        """Kept slices. Only those asked for are resized."""
-        for index in indices:
-            yield resize_box(self._volume, self._measured, range(*self.window)[index], self.size)
-
     def source_slice(self, index: int) -> np.ndarray:
-        """The whole slice that kept slice `index` was cut from."""
-        return self._volume.stored(int(self._measured.indices[range(*self.window)[index]]))
+        """The whole source slice, as uint8, nearest to the middle of stored slice `index`."""
+        depth = self.to_source(index, self.shape[1] / 2, self.shape[2] / 2)[0]
+        return self.whole_slice(int(np.clip(round(depth), 0, len(self.areas) - 1)))
 
 
 class RawScans:
@@ -62,6 +51,10 @@ class RawScans:
         **inputs: Any,
     ) -> None:
         self._params = params or Params()
+        if self._params.crop_to:
+            raise CtprepError(
+                "--crop-to needs each scan's mask, so crop these scans into a store first"
+            )
         workers = Workers(jobs)
         self._threads = workers.count
         self._inputs = find_inputs(source, InputOptions.of(**inputs), workers)
@@ -87,4 +80,4 @@ class RawScans:
     def _crop(self, found: SourceScan, threads: int) -> RawScan:
         options, metadata = self._inputs.read_options[found.id], self._inputs.metadata[found.id]
         volume, measured = read_and_measure(found, self._params, options, threads=threads)
-        return RawScan(found.id, metadata, volume, measured, self._params.size)
+        return RawScan(found.id, metadata, volume, measured, self._params)

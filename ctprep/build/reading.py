@@ -24,7 +24,7 @@ def read_and_measure(
         raise ScanError(scan.problem)
 
     def read(choose: Callable[[ValueSample], HuScale]) -> tuple[Volume, Measured]:
-        volume = reader.open(params.hu_window, options)
+        volume = reader.open(params.stored_window, options)
         volume.values.choose_correction = choose
         volume = oriented(volume, options.orientation)
         is_picture = scan.format == "images" and is_one_file(scan)
@@ -49,10 +49,10 @@ def read_and_measure(
         hounsfield.check_each_scale(volume.values.hu_by_scale(), correction)
     except ScanError as error:
         raise ScanError(f"{volume.files[0]}: {error}") from None
-    if correction == hounsfield.GREY_LEVELS and params.hu_window != STANDARD_WINDOW:
+    if correction == hounsfield.GREY_LEVELS and params.stored_window != STANDARD_WINDOW:
         raise ScanError(
-            f"{volume.files[0]} is already windowed to 0..255, so it holds no HU to window; crop "
-            "it into a store without --hu-window"
+            f"{volume.files[0]} is already windowed to 0..255, so it holds no HU; crop "
+            "it into a store without --hu or --hu-window"
         )
     if correction != volume.values.correction:
         volume.release()

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from ctprep.build.history import StoreHistory
 from ctprep.build.inputs import Inputs, Sources, find_inputs
 from ctprep.build.plan import STALE, Plan, make_plan
 from ctprep.build.summary import Summary, summary_of
-from ctprep.errors import Failure, StoreError
+from ctprep.errors import CtprepError, Failure, StoreError
 from ctprep.identity import slow_digest
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.recipe import Recipe
@@ -36,6 +37,10 @@ def crop(
     method: str | None = None,
     spatial: bool | None = None,
     hu_window: tuple[float, float] | None = None,
+    hu: bool | None = None,
+    spacing: str | float | Sequence[float] | None = None,
+    shape: str | Sequence[int] | None = None,
+    crop_to: str | None = None,
     anonymous_ids: bool = False,
     id_map: Location | None = None,
     overwrite: bool = False,
@@ -55,9 +60,12 @@ def crop(
     """
     started = time.perf_counter()
     stated: dict[str, Any] = {"k": k, "t": t, "alpha": alpha, "size": size, "method": method}
-    stated |= {"spatial": spatial, "hu_window": hu_window}
+    stated |= {"spatial": spatial, "hu_window": hu_window, "hu": hu or None}
+    stated |= {"spacing": spacing, "shape": shape, "crop_to": crop_to}
     stated = {name: value for name, value in stated.items() if value is not None}
-    params, options = Params(**stated), InputOptions.of(**inputs)
+    has_annotations = any(inputs.get(name) for name in ("masks", "roi", "points"))
+    params = _params(stated, "lungs" if has_annotations else None)
+    options = InputOptions.of(**inputs)
 
     with (
         Workers(jobs, scheduler, progress=progress) as workers,
@@ -66,6 +74,8 @@ def crop(
         state = writer.state
         if state.root and source is None and not stated:
             params = state.root.params
+        elif state.root and not overwrite and (has_annotations or _has_annotations(state)):
+            params = _params(stated, state.root.params.method)  # masks move no crop
         root = _root_for(state, Root(params, anonymous_ids or id_map is not None), overwrite)
         # A killed run may have been making the store anonymous.
         afresh = overwrite or (state.root is not None and state.root != root)
@@ -73,6 +83,7 @@ def crop(
         past = StoreHistory(state, ids, workers)
         found = find_inputs(source, options, workers, past.history(), overwrite=afresh)
 
+        _require_mask(params.crop_to, found)
         ids = ids and ids.including(found.recipe)
         stored, incomplete = ({}, set()) if afresh else (past.entries, state.incomplete())
         plan = make_plan(found, stored, incomplete, ids.aliases() if ids else None)
@@ -94,6 +105,15 @@ def crop(
     return summary
 
 
+def _params(stated: dict[str, Any], method: str | None) -> Params:
+    defaults: dict[str, Any] = {"method": method}
+    return Params(**defaults | stated)
+
+
+def _has_annotations(state: StoreState) -> bool:
+    return any(entry.annotations for entry in state.catalog.entries.values())
+
+
 def _root_for(state: StoreState, wanted: Root, overwrite: bool) -> Root:
     """A store that is anonymous stays so."""
     if state.root is None:
@@ -108,6 +128,15 @@ def _root_for(state: StoreState, wanted: Root, overwrite: bool) -> Root:
             "another --store, or pass --overwrite to crop its scans again"
         )
     return replace(wanted, anonymous=wanted.anonymous or was_anonymous)
+
+
+def _require_mask(name: str | None, found: Inputs) -> None:
+    names = {mask.name for annotations in found.annotations.values() for mask in annotations.masks}
+    if name and name not in names:
+        raise CtprepError(
+            f"--crop-to {name}: no scan has that mask. The masks are "
+            f"{', '.join(sorted(names)) or 'none'}; give them with --masks or --roi"
+        )
 
 
 def _save(recipe: Recipe, writer: Writer, ids: IdMap | None) -> None:
@@ -141,7 +170,7 @@ def _crop_all(plan: Plan, writer: Writer, root: Root, summary: Summary, workers:
     for position, entry, error in workers.run(
         StoreScan(writer.files, root), plan.crop, weights, "crop"
     ):
-        scan, _, described = plan.crop[position]
+        scan, _, described, _ = plan.crop[position]
         if error is not None:
             summary.failures.append(Failure(scan.id, error))
             writer.forget_if_removed(described["id"])

@@ -7,13 +7,16 @@ import numpy as np
 
 from ctprep.build.plan import ScanToCrop
 from ctprep.build.reading import read_and_measure
+from ctprep.errors import ScanError
+from ctprep.masks.on_grid import GridMask, cropped_to
 from ctprep.methods import thumbnails
-from ctprep.methods.crop import Measured, kept_slices
 from ctprep.methods.flags import flags_of
+from ctprep.methods.grid_flags import shape_flags
+from ctprep.methods.gridding import choose_grid
+from ctprep.methods.in_memory import MeasuredScan
 from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry, Root
-from ctprep.store.writer import commit_scan
-from ctprep.volume import Geometry, Volume
+from ctprep.store.writer import ScanCommit
 
 
 @dataclass(frozen=True)
@@ -24,69 +27,89 @@ class StoreScan:
     root: Root
 
     def __call__(self, task: ScanToCrop, threads: int) -> Entry:
-        params, size = self.root.params, self.root.params.size
+        params, annotations = self.root.params, task.annotations
+        if params.crop_to and params.crop_to not in (mask.name for mask in annotations.masks):
+            raise ScanError(f"it has no mask {params.crop_to} for --crop-to; leave it out")
         volume, measured = read_and_measure(task.scan, params, task.options, threads=threads)
-        start, stop = measured.window
+        if annotations.points and volume.geometry is None:
+            raise ScanError("it has points, but its files give no positions in millimetres")
+        flags = flags_of(measured, volume)
+        source_masks = {mask.name: mask.read(volume) for mask in annotations.masks}
+        if params.crop_to:
+            measured = cropped_to(measured, source_masks[params.crop_to], volume.geometry)
+            flags.pop("box-cuts-lung", None)
+        scan = MeasuredScan(task.scan.id, volume, measured, params)
+        masks = {name: GridMask(m, measured.indices, scan.grid) for name, m in source_masks.items()}
         small = thumbnails.shrink(measured.small)
-        shown = start + int(measured.areas[start:stop].argmax())
-        preview = thumbnails.preview(volume.stored(int(measured.indices[shown])))
 
-        geometry = volume.geometry
-        if geometry is not None:
-            geometry = Geometry(geometry.positions[measured.indices], geometry.down, geometry.right)
-        details = Details(
-            boxes=measured.boxes.tolist(),
-            areas=measured.areas.tolist(),
-            shapes=measured.shapes.tolist(),
-            files=[volume.files[index] for index in measured.indices.tolist()],
-            skipped=measured.skipped,
-            geometry={name: v.tolist() for name, v in vars(geometry).items()} if geometry else None,
-            preview={"slice": shown, "jpeg": preview},
+        entry = _entry(task, scan, small)
+        entry = replace(
+            entry, masks={name: {"dtype": m.dtype.name} | m.figures() for name, m in masks.items()}
         )
-        entry = _entry(task, volume, measured, small)
-        if self.root.anonymous:
-            names = [f"file {index + 1}" for index in measured.indices.tolist()]
-            details = replace(details, files=names, skipped=["unreadable"] * len(details.skipped))
-        pixels = kept_slices(volume, measured, size, threads=threads)
-        scale = _voxel_size(measured, geometry, size)
-        entry = commit_scan(self.files, params, entry, details, pixels, small, scale)
+        commit = ScanCommit(self.files, params, entry)
+        commit.write([scan.all_slices(threads), small, *(masks[n].slices() for n in sorted(masks))])
+        details = _details(task, scan, anonymous=self.root.anonymous)
+        entry = commit.finish(
+            details, scan.grid, _grid_flags(scan, flags) | _mask_flags(entry, masks)
+        )
         volume.release()
         return entry
 
 
-def _entry(task: ScanToCrop, volume: Volume, measured: Measured, small: np.ndarray) -> Entry:
-    image_pixels = measured.shapes.prod(axis=1)
-    box_pixels = _box_sizes(measured.boxes).prod(axis=1)
-    areas = measured.areas
-    return Entry(
-        **task.described,
-        fingerprint=task.scan.fingerprint,
-        slices=len(areas),
-        shape=list(Counter(map(tuple, measured.shapes.tolist())).most_common(1)[0][0]),
-        window=list(measured.window),
-        area_share=float(areas[slice(*measured.window)].sum() / areas.sum())
-        if areas.any()
-        else 1.0,
-        image_pixels=int(image_pixels.sum()),
-        box_pixels=int(box_pixels.sum()),
-        shares_removed=float((1 - box_pixels / image_pixels).sum()),
-        hu_offset=volume.hu_offset,
-        orientation=volume.orientation and (task.options.orientation or ""),
-        signature=thumbnails.signature(small, areas),
-        flags=flags_of(measured, volume),
+def _details(task: ScanToCrop, scan: MeasuredScan, *, anonymous: bool) -> Details:
+    measured, geometry = scan.measured, scan.geometry
+    shown = scan.window[0] + int(scan.areas[slice(*scan.window)].argmax())
+    indices = measured.indices.tolist()
+    return Details(
+        boxes=measured.boxes.tolist(),
+        areas=measured.areas.tolist(),
+        shapes=measured.shapes.tolist(),
+        files=[f"file {i + 1}" if anonymous else scan.volume.files[i] for i in indices],
+        skipped=["unreadable"] * len(measured.skipped) if anonymous else measured.skipped,
+        geometry=geometry.to_dict() if geometry else None,
+        preview={"slice": shown, "jpeg": thumbnails.preview(scan.whole_slice(shown))},
+        grid=scan.grid.record(),
+        points=[[list(point.position), point.columns] for point in task.annotations.points],
     )
 
 
-def _box_sizes(boxes: np.ndarray) -> np.ndarray:
-    return boxes[:, 1::2] - boxes[:, ::2]
+def _entry(task: ScanToCrop, scan: MeasuredScan, small: np.ndarray) -> Entry:
+    measured, areas = scan.measured, scan.areas
+    image_pixels = measured.shapes.prod(axis=1)
+    box_pixels = (measured.boxes[:, 1::2] - measured.boxes[:, ::2]).prod(axis=1)
+    return Entry(
+        **task.described,
+        fingerprint=task.scan.fingerprint,
+        annotations=task.annotations.fingerprint,
+        slices=len(areas),
+        shape=list(Counter(map(tuple, measured.shapes.tolist())).most_common(1)[0][0]),
+        stored_shape=None if scan.params.size else list(scan.shape),
+        window=list(scan.window),
+        area_share=float(areas[slice(*scan.window)].sum() / areas.sum()) if areas.any() else 1.0,
+        image_pixels=int(image_pixels.sum()),
+        box_pixels=int(box_pixels.sum()),
+        shares_removed=float((1 - box_pixels / image_pixels).sum()),
+        hu_offset=scan.volume.hu_offset,
+        orientation=scan.volume.orientation and (task.options.orientation or ""),
+        signature=thumbnails.signature(small, areas),
+    )
 
 
-def _voxel_size(
-    measured: Measured, geometry: Geometry | None, size: int
-) -> tuple[list[float], list[str | None]]:
-    """The scale and unit of each stored axis. Where the boxes differ, it is that of the mean."""
-    rows, columns = (_box_sizes(measured.boxes[slice(*measured.window)]).mean(0) / size).tolist()
-    if geometry is None:
-        return [1.0, rows, columns], [None] * 3
-    between, down, right = geometry.spacing
-    return [between or 1.0, rows * down, columns * right], ["millimeter"] * 3
+def _grid_flags(scan: MeasuredScan, flags: dict[str, str]) -> dict[str, str]:
+    params = scan.params
+    if isinstance(params.spacing, tuple):  # resampling has put the slices straight
+        flags = {kind: detail for kind, detail in flags.items() if kind != "tilt"}
+    if params.shape is None or params.crop_to:
+        return flags
+    uncut = choose_grid(scan.boxes, scan.window, scan.geometry, replace(params, shape=None))
+    return flags | shape_flags(scan.measured, scan.grid, uncut)
+
+
+def _mask_flags(entry: Entry, masks: dict[str, GridMask]) -> dict[str, str]:
+    losses = []
+    for name, figures in entry.masks.items():
+        if figures["cut"] > 0:
+            losses.append(f"{100 * figures['cut']:.3g}% of the mask {name} is cut off")
+        elif figures["voxels"] and not masks[name].stored_voxels:
+            losses.append(f"all of the mask {name} falls between the stored voxels")
+    return {"mask-cut": "; ".join(losses)} if losses else {}

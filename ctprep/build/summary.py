@@ -169,7 +169,7 @@ def summary_of(
         store,
         unchanged=plan.unchanged,
         relabelled=plan.relabelled,
-        failures=[Failure(scan.id, scan.problem) for scan in found.in_use() if scan.problem],
+        failures=[Failure(s.id, cause) for s in found.in_use() if (cause := found.problem(s))],
         gone=sorted(plan.gone, key=natural_key),
         excluded=excluded,
         passed_over=passed_over,

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from ctprep.params import METHODS, Params
+from ctprep.params import DEFAULT_SIZE, METHODS, Params
 from ctprep.support import command
 
 
@@ -22,10 +22,13 @@ from ctprep.support import command
     help="Share of the slices to keep; 1 keeps all.",
 )
 @click.option(
-    "--size", type=int, show_default=str(Params.size), help="Side of a stored slice, in pixels."
+    "--size", type=int, show_default=str(DEFAULT_SIZE), help="Side of a stored slice, in pixels."
 )
 @click.option(
-    "--method", type=click.Choice(METHODS), show_default=Params.method, help="How to crop."
+    "--method",
+    type=click.Choice(METHODS),
+    show_default="ssfl; lungs for volumes, masks and points",
+    help="How to crop.",
 )
 @click.option("--no-spatial", is_flag=True, help="Keep each slice whole.")
 @click.option(
@@ -35,6 +38,10 @@ from ctprep.support import command
     metavar="LOW HIGH",
     help="The HU that the stored 0 and 255 stand for.",
 )
+@click.option("--hu", is_flag=True, help="Store Hounsfield units, as int16.")
+@click.option("--spacing", metavar="native|MM|Z,Y,X", help="Store true volumes, never stretched.")
+@click.option("--shape", metavar="Z,Y,X", help="Then cut, or pad with air, around the centre.")
+@click.option("--crop-to", metavar="MASK", help="Crop to this mask's box and a margin of 10 mm.")
 @command.input_options
 @click.option("--anonymous-ids", is_flag=True, help="Store numbers in place of paths.")
 @click.option("--id-map", metavar="FILE", show_default="STORE.ids.csv", help="Where the paths go.")

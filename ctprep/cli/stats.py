@@ -21,13 +21,16 @@ FORMATS = ("table", "markdown", "latex", "csv", "json")
     flag_value="stats.png",
     help="Draw lung area against position, and the lengths.  [default FILE: stats.png]",
 )
-def stats(store: str, style: str, by: str | None, compare: str | None, plot: str | None) -> None:
+@click.option("--masks", is_flag=True, help="List the volume of each scan's masks instead.")
+def stats(
+    store: str, style: str, by: str | None, compare: str | None, plot: str | None, masks: bool
+) -> None:
     """Print what cropping removed (Table 1), and count scans and slices (Table 2)."""
     import ctprep
     from ctprep.stats.tables import render_stats
 
     opened = ctprep.open(store)
-    click.echo(render_stats(opened, style, by=by, compare=compare))
+    click.echo(render_stats(opened, style, by=by, compare=compare, masks=masks))
     if opened.retired:
         command.tell(f"Left out {len(opened.retired):,} gone or excluded from the source.")
     if plot:

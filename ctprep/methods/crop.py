@@ -1,4 +1,4 @@
-"""One volume through the steps: measure each slice, choose the window, resize the boxes."""
+"""One volume through the steps: measure each slice, and choose its box and the window."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from ctprep.errors import BadSliceError, CtprepError, ScanError
+from ctprep.errors import BadSliceError, ScanError
 from ctprep.methods import ssfl
 from ctprep.methods.lungs import lung_box
 from ctprep.methods.window import best_window, window_length
-from ctprep.params import Params, check_size
-from ctprep.volume import ArrayVolume, Volume
+from ctprep.params import Params
+from ctprep.volume import Volume
 
 # Pixels handled together: enough to hide NumPy's call overhead, few enough to stay in cache.
 MEASURE_PIXELS = 64 * 512 * 512
-RESIZE_PIXELS = 8 * 384 * 384
 
 RULES = {"ssfl": ssfl.MinimumRule, "ssfl-mean": ssfl.MeanRule, "lungs": ssfl.MinimumRule}
 # The side of the small copy of each slice that lungs are found in, and that quality is judged on.
@@ -39,44 +38,6 @@ class Measured:
     small: np.ndarray  # uint8 (slices, side, side): small copies in the standard window
     lungs_found: bool | None  # None where the method does not look
     skipped: list[str]  # why each unreadable slice was left out
-
-
-@dataclass(frozen=True)
-class Crop:
-    """A cropped volume."""
-
-    pixels: np.ndarray  # uint8 (kept slices, size, size)
-    boxes: np.ndarray  # (source slices, 4): top, bottom, left, right; ends exclusive
-    areas: np.ndarray  # (source slices,)
-    window: tuple[int, int]  # (start, stop) in source slices
-
-    @property
-    def kept_areas(self) -> np.ndarray:
-        return self.areas[slice(*self.window)]
-
-
-def crop_volume(volume: np.ndarray, **params: Any) -> Crop:
-    """Crop one uint8 array of (slices, rows, columns), head first, in memory.
-
-    Takes the keywords of `Params`. The array must be in the standard window, HU −1150..350.
-    """
-    settings = Params(**params)
-    volume = np.asarray(volume)
-    if volume.dtype != np.uint8 or volume.ndim != 3 or volume.size == 0:
-        raise CtprepError(
-            f"expected a uint8 array of (slices, rows, columns), found {volume.dtype} "
-            f"{volume.shape}; HU become uint8 as clip(round((HU + 1150) * 255 / 1500), 0, 255)"
-        )
-    if settings.hu_window != Params.hu_window:
-        raise CtprepError("hu_window cannot apply to a uint8 array, which holds no HU")
-    check_size("the volume", volume.shape[1], volume.shape[2], len(volume))
-    source = ArrayVolume(volume, volume)
-    measured = measure(source, settings)
-    start, stop = measured.window
-    pixels = np.empty((stop - start, settings.size, settings.size), np.uint8)
-    for row, image in zip(pixels, kept_slices(source, measured, settings.size), strict=True):
-        row[...] = image
-    return Crop(pixels, measured.boxes, measured.areas, measured.window)
 
 
 class _Part(NamedTuple):
@@ -120,11 +81,11 @@ def measure(
             parts.append(_Part(np.array(indices), np.array(shapes), *rule.measure(darks, shape[1])))
         return parts
 
-    with _mapper(threads) as map_blocks:
+    with mapper(threads) as map_blocks:
         count = len(volume.files)
         length = min(MEASURE_PIXELS // math.prod(volume.shape), math.ceil(count / threads))
-        blocks = _blocks(range(count), max(1, length))
-        parts = [part for found in map_blocks(measure_block, blocks) for part in found]
+        batches = blocks(range(count), max(1, length))
+        parts = [part for found in map_blocks(measure_block, batches) for part in found]
     if not parts:
         raise ScanError(f"no slice can be read, such as {skipped[0]}")
     indices, shapes, boxes, areas = map(np.concatenate, zip(*parts, strict=True))
@@ -153,33 +114,12 @@ def measure(
     )
 
 
-def resize_box(volume: Volume, measured: Measured, row: int, size: int) -> np.ndarray:
-    top, bottom, left, right = measured.boxes[row].tolist()
-    image = volume.stored(int(measured.indices[row]))
-    return cv2.resize(image[top:bottom, left:right], (size, size), interpolation=cv2.INTER_LINEAR)
-
-
-def kept_slices(
-    volume: Volume, measured: Measured, size: int, *, threads: int = 1
-) -> Iterator[np.ndarray]:
-    """The window's slices, cut to their boxes and resized. Only a few are held at a time."""
-
-    def resize_block(block: Sequence[int]) -> list[np.ndarray]:
-        return [resize_box(volume, measured, row, size) for row in block]
-
-    length = max(1, RESIZE_PIXELS // size**2)
-    with _mapper(threads) as map_blocks:
-        for batch in _blocks(range(*measured.window), length * threads):
-            for images in map_blocks(resize_block, _blocks(batch, length)):
-                yield from images
-
-
-def _blocks(indices: range, length: int) -> list[range]:
+def blocks(indices: range, length: int) -> list[range]:
     return [indices[start : start + length] for start in range(0, len(indices), length)]
 
 
 @contextmanager
-def _mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
+def mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """An ordered `map` on exactly `threads` threads, with OpenCV adding none of its own."""
     before = cv2.getNumThreads()
     cv2.setNumThreads(1)

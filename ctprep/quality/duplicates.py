@@ -10,7 +10,7 @@ import numpy as np
 from ctprep.errors import DamagedScanError
 from ctprep.methods.similarity import fine_detail, same_slices, unit_rows
 from ctprep.methods.thumbnails import SIGNATURE
-from ctprep.store.reader import Scan
+from ctprep.store.scan import Scan
 from ctprep.support.groups import Groups
 
 COMPONENTS = 64

@@ -8,7 +8,8 @@ from ctprep.params import Params
 from ctprep.quality.duplicates import find_duplicates
 from ctprep.quality.patients import patient_groups
 from ctprep.quality.shortcuts import find_shortcuts
-from ctprep.store.reader import Scan, Store
+from ctprep.store.reader import Store
+from ctprep.store.scan import Scan
 from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
 
 # Every kind of finding, the gravest first.
@@ -28,6 +29,9 @@ ADVICE = {
     "unrelated-slices": "If each picture is a scan, crop with --single-images. If the file names "
     "tell the scans apart, describe them with --layout.",
     "box-cuts-lung": "Crop with --method lungs, or with a smaller --k.",
+    "shape-cuts-lung": "Crop with a larger --shape, or a coarser --spacing.",
+    "mask-cut": "Check that the mask is this scan's. To keep all of it, crop with --no-spatial "
+    "--alpha 1 --method ssfl, or with --crop-to; for a tiny one, use a finer --spacing.",
     "pre-cropped": "Crop with --no-spatial, or use the uncropped slices.",
     "masked": "Use the unmasked slices, or make sure that every class is masked alike.",
     "other-window": "Export it from HU at −1150..350, or choose --t for its window.",
@@ -45,7 +49,7 @@ ADVICE = {
     "crop with --single-images or --layout.",
     "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices. "
     "If its pictures are unrelated, crop with --single-images.",
-    "tilt": "Its slices form a sheared volume. Resample it before measuring in 3D.",
+    "tilt": "Its slices form a sheared volume. To measure in 3D, crop with --spacing MM.",
 }
 
 

@@ -7,7 +7,7 @@ from ctprep.build.inputs import readable_ids
 from ctprep.identity import is_key, spelled_once
 from ctprep.metadata.patient_links import Patients, link_patients, patients_in
 from ctprep.quality.duplicates import find_duplicates
-from ctprep.store.reader import Scan
+from ctprep.store.scan import Scan
 from ctprep.support.groups import Groups
 
 

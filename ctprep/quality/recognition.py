@@ -26,7 +26,7 @@ from ctprep.methods.thumbnails import SIGNATURE
 from ctprep.params import THUMBNAIL
 from ctprep.quality.duplicates import most_alike, signatures_of
 from ctprep.quality.patients import links_between
-from ctprep.store.reader import Scan
+from ctprep.store.scan import Scan
 from ctprep.support.groups import Groups
 from ctprep.support.prefetch import read_ahead
 

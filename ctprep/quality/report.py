@@ -11,13 +11,17 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ctprep import __version__, sampling
 from ctprep.errors import CtprepError, DamagedScanError, StorageError
 from ctprep.methods import thumbnails
+from ctprep.params import STANDARD_WINDOW
 from ctprep.quality.findings import advice_for, check
 from ctprep.stats.plot import distributions
 from ctprep.stats.tables import tables
-from ctprep.store.reader import Scan, Store
+from ctprep.store.reader import Store
+from ctprep.store.scan import Scan
 from ctprep.support.atomic import write_atomically
 from ctprep.support.workers import Workers
 
@@ -66,7 +70,7 @@ def _page(store: Store, scans: list[Scan]) -> str:
         "advice": advice_for(store),
         "findings": [[f.kind, [row_of[i] for i in f.scans], f.detail] for f in check(store)],
         "scans": [
-            [scan.id, scan.label, scan.split, scan.entry.slices, len(scan), *_figures(scan)]
+            [scan.id, scan.label, scan.split, scan.entry.slices, scan.entry.kept, *_figures(scan)]
             for scan in scans
         ],
     }
@@ -98,14 +102,25 @@ def _write_part(part: tuple[Path, int, Sequence[Scan]], _threads: int) -> None:
     write_atomically(folder / f"part-{number}.js", [script.encode()])
 
 
+def _middle(scan: Scan) -> tuple[float, float]:
+    return scan.shape[1] / 2, scan.shape[2] / 2
+
+
+def _stored_slice(scan: Scan, source_slice: int) -> int:
+    depths = scan.to_source(np.arange(len(scan)), *_middle(scan))[:, 0]
+    return int(np.abs(depths - source_slice).argmin())
+
+
 def _pictures(scan: Scan) -> dict[str, Any]:
     try:
         details = scan.details()
         shown = details.preview["slice"]
-        crop = thumbnails.preview(next(scan.iter_slices([shown - scan.window[0]])))
+        window = STANDARD_WINDOW if scan.params.hu else None
+        crop = thumbnails.preview(scan.read(_stored_slice(scan, shown), hu_window=window))
     except DamagedScanError as error:
         return {"error": str(error)}
-    picks = sampling.kds(scan.kept_areas, KDS_PICKS, 0) + scan.window[0]
+    picks = scan.to_source(sampling.kds(scan.kept_areas, KDS_PICKS, 0), *_middle(scan))[:, 0]
+    picks = picks.round().clip(0, scan.entry.slices - 1).astype(int)
     return {
         "slice": shown,
         "source": details.preview["jpeg"],

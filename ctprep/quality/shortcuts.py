@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ctprep.store.reader import Scan
+from ctprep.store.scan import Scan
 
 # Of the way from guessing to perfect: a balanced accuracy of 70% for two classes.
 LEAST_GAIN = 0.4

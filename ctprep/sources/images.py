@@ -95,7 +95,7 @@ class Stack(SliceVolume):
     def __init__(self, pictures: Pictures, window: Window) -> None:
         self._pictures, self._window = pictures, window
         first_shape = next(self._shapes(), (1, 1))
-        super().__init__([*map(pictures.path, pictures.names)], first_shape)
+        super().__init__([*map(pictures.path, pictures.names)], first_shape, None, window)
         if gaps := gaps_in_numbering(pictures.names):
             self.flags["missing-slices"] = (
                 f"the numbering has {counted(len(gaps), 'gap')}, the first after slice {gaps[0]}"
@@ -141,8 +141,8 @@ class Stack(SliceVolume):
     def _refuse_other_window(self, name: str) -> None:
         if self._window != STANDARD_WINDOW:
             raise ScanError(
-                f"{name} is an 8-bit image, which holds no HU to window; crop it into a store "
-                "without --hu-window"
+                f"{name} is an 8-bit image, which holds no HU; crop it into a store "
+                "without --hu or --hu-window"
             )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ctprep.errors import CtprepError
-from ctprep.store.reader import Scan
+from ctprep.store.scan import Scan
 from ctprep.support.columns import column_key
 from ctprep.support.text import natural_key
 from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, class_order
@@ -55,6 +55,16 @@ def summarise(name: str, scans: Sequence[Scan]) -> Row:
         "volume_after": area_after * length_after,
         "volume_removed": 1 - (area_after * length_after) / (area_before * length_before),
     }
+
+
+def mask_volumes(scans: Iterable[Scan]) -> list[Row]:
+    """One row for each mask of each scan: its size in the source, and the share cut off."""
+    return [
+        {"scan": scan.id, "mask": name}
+        | {key: scan.entry.masks[name][key] for key in ("voxels", "millilitres", "cut")}
+        for scan in scans
+        for name in scan.masks
+    ]
 
 
 def classes_in(scans: Iterable[Scan]) -> list[str]:

@@ -12,8 +12,9 @@ from matplotlib.ticker import MaxNLocator
 
 from ctprep.errors import CtprepError
 from ctprep.stats.figures import class_title, classes_in
-from ctprep.store.reader import Scan, Store
+from ctprep.store.reader import Store
 from ctprep.store.records import Entry
+from ctprep.store.scan import Scan
 
 MOST_CURVES = 200  # a class; more would not move its median
 MOST_GROUPS = 24

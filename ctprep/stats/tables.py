@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 from pathlib import PurePath
+from statistics import median
 
 from ctprep.errors import CtprepError
 from ctprep.stats import figures
 from ctprep.stats.figures import FIGURES, SPLIT_TITLES, Row
-from ctprep.store.reader import Scan, Store
+from ctprep.store.reader import Store
+from ctprep.store.scan import Scan
 from ctprep.support.tables import Table, to_csv
 from ctprep.support.vocabulary import TEST
 
@@ -21,14 +23,42 @@ PUBLISHED_NOTE = (
 
 
 def render_stats(
-    store: Store, style: str, *, by: str | None = None, compare: str | None = None
+    store: Store,
+    style: str,
+    *,
+    by: str | None = None,
+    compare: str | None = None,
+    masks: bool = False,
 ) -> str:
+    if masks:
+        return _render_masks(store, style)
     if style not in ("json", "csv"):
         return "\n\n".join(table.render(style) for table in tables(store, by, compare))
-    rows = _rows(store, by, compare)
+    return _plain_rows(_rows(store, by, compare), style)
+
+
+def _plain_rows(rows: list[Row], style: str) -> str:
     if style == "json":
         return json.dumps(rows, indent=1)
     return to_csv([rows[0], *(row.values() for row in rows)]).rstrip("\n")
+
+
+def _render_masks(store: Store, style: str) -> str:
+    rows = figures.mask_volumes(store)
+    if not rows:
+        raise CtprepError(f"{store.path} has no masks; add them with `ctprep crop --masks`")
+    if style in ("json", "csv"):
+        return _plain_rows(rows, style)
+    lines = [
+        [
+            *(row["scan"], row["mask"], f"{row['voxels']:,}"),
+            "-" if row["millilitres"] is None else f"{row['millilitres']:,.2f}",
+            f"{row['cut']:.1%}",
+        ]
+        for row in rows
+    ]
+    header = ["Scan", "Mask", "Voxels", "Volume (ml)", "Cut off"]
+    return Table("Masks, as they are in the sources", header, lines, text_columns=2).render(style)
 
 
 def tables(store: Store, by: str | None = None, compare: str | None = None) -> list[Table]:
@@ -36,6 +66,7 @@ def tables(store: Store, by: str | None = None, compare: str | None = None) -> l
     return [
         table_1(store, _rows(store, by, compare), by=by, note=note),
         table_2(list(store), by=by),
+        *([mask_table(masks)] if (masks := figures.mask_volumes(store)) else []),
     ]
 
 
@@ -107,4 +138,23 @@ def table_2(scans: list[Scan], *, by: str | None = None) -> Table:
         [by or "", *names, *names],
         [[name, *counts(members)] for name, members in groups if members],
         spans=["", *["Scans"] * len(names), *["Slices"] * len(names)],
+    )
+
+
+def mask_table(rows: list[Row]) -> Table:
+    """Over the scans in which each mask marks something."""
+    lines = []
+    for name in sorted({row["mask"] for row in rows}):
+        own = [row for row in rows if row["mask"] == name]
+        marked = [row for row in own if row["voxels"]]
+        volumes = [row["millilitres"] for row in marked if row["millilitres"] is not None]
+        spread = [f"{f(volumes):,.2f}" if volumes else "-" for f in (min, median, max)]
+        voxels = f"{median(row['voxels'] for row in marked):,.0f}" if marked else "-"
+        counts = (len(own), len(own) - len(marked), sum(row["cut"] > 0 for row in own))
+        lines.append([name, *(f"{count:,}" for count in counts), voxels, *spread])
+    return Table(
+        "Masks, as they are in the sources",
+        ["", "All", "Empty", "Cut", "Median", "Least", "Median", "Most"],
+        lines,
+        spans=["", *["Scans"] * 3, "Voxels", *["Volume (ml)"] * 3],
     )

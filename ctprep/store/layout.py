@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,8 @@ METADATA = "zarr.json"
 SCANS = "scans"
 INDEX = "index"
 RECIPE = "recipe"
+LABELS = "labels"  # OME-Zarr's word for masks
+RESERVED = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")  # on Windows
 LOCK = f"{INDEX}/writer.lock"
 CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
@@ -48,16 +50,37 @@ def scan_folder(key: str) -> str:
     return f"{SCANS}/{key}"
 
 
-def pixel_shard(scan_id: str, kept: int, size: int) -> Shard:
-    return Shard(f"{scan_folder(scan_key(scan_id))}/0", (kept, size, size))
+def stored_shape(entry: Entry, params: Params) -> tuple[int, int, int]:
+    z, y, x = entry.stored_shape or (entry.kept, params.size or 0, params.size or 0)
+    return z, y, x
 
 
-def thumbnail_shard(scan_id: str, slices: int) -> Shard:
-    return Shard(f"{scan_folder(scan_key(scan_id))}/thumbnails", (slices, THUMBNAIL, THUMBNAIL))
+def mask_folder(name: str) -> str:
+    """The mask's own name, where that is safe on every file system."""
+    is_safe = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}", name) and not RESERVED.fullmatch(name)
+    return name if is_safe else scan_key(name)
 
 
-def shards(entry: Entry, size: int) -> tuple[Shard, Shard]:
-    return pixel_shard(entry.id, entry.kept, size), thumbnail_shard(entry.id, entry.slices)
+def shards(entry: Entry, params: Params, lengths: Mapping[str, Any] | None = None) -> list[Shard]:
+    """The pixels, the thumbnails, and then the masks in the order of their names."""
+    folder, shape = scan_folder(scan_key(entry.id)), stored_shape(entry, params)
+
+    def compressed(array: str, dtype: str) -> Shard:
+        return Shard(f"{folder}/{array}", shape, dtype, True, (lengths or {}).get(array))
+
+    return [
+        compressed("0", "int16") if params.hu else Shard(f"{folder}/0", shape),
+        Shard(f"{folder}/thumbnails", (entry.slices, THUMBNAIL, THUMBNAIL)),
+        *(
+            compressed(f"{LABELS}/{mask_folder(name)}/0", entry.masks[name]["dtype"])
+            for name in sorted(entry.masks)
+        ),
+    ]
+
+
+def below_scan(shard: Shard) -> str:
+    """The array's folder, from its scan's."""
+    return shard.array.split("/", 2)[2]
 
 
 def encode(document: dict[str, Any]) -> bytes:
@@ -94,16 +117,6 @@ def read_sealed(files: Files, folder: str) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise DocumentError(f"{files.path(name)} fails its checksum")
-
-
-def image_metadata(name: str, scale: list[float], units: list[str | None]) -> dict[str, Any]:
-    """OME-Zarr 0.5 attributes for a scan."""
-    axes = [
-        {"name": axis, "type": "space", **({"unit": unit} if unit else {})}
-        for axis, unit in zip("zyx", units, strict=True)
-    ]
-    dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": scale}]}
-    return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": [dataset]}]}
 
 
 def write_scan_record(files: Files, entry: Entry, details: Details, ome: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""What a store records beside the pixels. A new field needs a step in `migrations`."""
+"""What a store records beside the pixels. A new field needs a new format: see `migrations`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +30,12 @@ class Entry:
     params: str = ""  # digest of the parameters that it was cropped with
     content: str = ""  # digest of the stored pixels
     signature: str = ""  # `thumbnails.signature`, for finding duplicates
+    stored_shape: list[int] | None = None  # (z, y, x), where it is a true volume
+    annotations: str = ""  # fingerprint of its masks and points
+    masks: dict[str, dict[str, Any]] = field(
+        default_factory=dict
+    )  # dtype, voxels, millilitres, cut
+    sizes: dict[str, int] = field(default_factory=dict)  # bytes of each compressed array, by folder
     hu_offset: int | None = None  # these two are None where the pixels do not depend on the option
     orientation: str | None = None
     flags: dict[str, str] = field(default_factory=dict)  # kind to detail
@@ -64,3 +70,12 @@ class Details:
     preview: dict[str, Any]  # one whole source slice: its number, and a JPEG in base64
     checksums: list[int] = field(default_factory=list)  # of the kept slices
     thumbnail_checksums: list[int] = field(default_factory=list)
+    mask_checksums: dict[str, list[int]] = field(default_factory=dict)
+    lengths: dict[str, list[int]] = field(default_factory=dict)  # of compressed chunks, by folder
+    grid: dict[str, Any] | None = None  # `Grid.record`
+    points: list[list[Any]] = field(default_factory=list)  # each one's position and columns
+
+    def all_checksums(self) -> list[list[int]]:
+        """In the order of `layout.shards`."""
+        of_masks = (self.mask_checksums[name] for name in sorted(self.mask_checksums))
+        return [self.checksums, self.thumbnail_checksums, *of_masks]

@@ -74,7 +74,9 @@ def _rebuilt(files: Files, hint: Params | None) -> Root:
 
 def _usual_params(files: Files, scan_id: str) -> Iterator[Params]:
     try:
-        array = files.read(layout.metadata_name(layout.pixel_shard(scan_id, 1, 1).array))
+        array = files.read(
+            layout.metadata_name(f"{layout.scan_folder(layout.scan_key(scan_id))}/0")
+        )
         size = json.loads(array)["shape"][-1]
     except (FileNotFoundError, ValueError):
         return

@@ -39,8 +39,10 @@ class StoreState:
         entries = self.catalog.entries.values()
         lengths: dict[str, tuple[str, int | None]] = {}  # file to its scan, and its right length
         for entry in entries:
-            shards = layout.shards(entry, self.root.params.size)
-            lengths |= {shard.name: (entry.id, shard.size) for shard in shards}
+            shards = layout.shards(entry, self.root.params)
+            for shard in shards:
+                right = entry.sizes.get(layout.below_scan(shard), shard.plain_size)
+                lengths[shard.name] = (entry.id, right)
             lengths[layout.metadata_name(shards[0].array.rpartition("/")[0])] = (entry.id, None)
         found = zip(lengths.values(), self.files.sizes(list(lengths)), strict=True)
         cut = {name for (name, right), size in found if not size or right not in (None, size)}

@@ -11,9 +11,10 @@ from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files
 from ctprep.store.location import Location, files_at
 from ctprep.store.migrations import FORMAT
-from ctprep.store.reader import Scan, require_root
+from ctprep.store.reader import require_root
 from ctprep.store.recipe_file import read_recipe
 from ctprep.store.records import Entry
+from ctprep.store.scan import Scan
 from ctprep.support.workers import Workers
 
 SLICES_WORTH_WORKERS = 4000
@@ -59,9 +60,9 @@ def _check(files: Files, params: Params, entry: Entry, _threads: int) -> str | N
     scan = Scan(files, params, entry)
     try:
         details = scan.details()
-        checksums = (details.checksums, details.thumbnail_checksums)
         with scan.reporting_damage():
-            for shard, expected in zip(layout.shards(entry, params.size), checksums, strict=True):
+            shards = layout.shards(entry, params, details.lengths)
+            for shard, expected in zip(shards, details.all_checksums(), strict=True):
                 name = f"{shard.array}/{layout.METADATA}"
                 if files.read(name) != layout.encode(shard.metadata()):
                     raise layout.DocumentError(f"{files.path(name)} has been altered")

@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 
 from ctprep.errors import StorageError
+from ctprep.grid import Grid
 from ctprep.metadata.recipe import Recipe
 from ctprep.params import Params
-from ctprep.store import layout
+from ctprep.store import layout, ome
 from ctprep.store.catalog import stored_keys
 from ctprep.store.files import Files
 from ctprep.store.recipe_file import write_recipe
@@ -29,26 +30,49 @@ def remove_scan(files: Files, key: str) -> None:
     files.delete_tree(layout.scan_folder(key))
 
 
-def commit_scan(
-    files: Files,
-    params: Params,
-    entry: Entry,
-    details: Details,
-    pixels: Iterable[np.ndarray],
-    thumbnails: np.ndarray,
-    scale: tuple[list[float], list[str | None]],
-) -> Entry:
-    """Replace one scan, and return its entry with the digests filled in."""
-    _require_same_store(files, params)
-    remove_scan(files, layout.scan_key(entry.id))
-    checksums = []
-    for shard, slices in zip(layout.shards(entry, params.size), (pixels, thumbnails), strict=True):
-        layout.write_document(files, shard.array, shard.metadata())
-        checksums.append(shard.write(files, slices))
-    details = replace(details, checksums=checksums[0], thumbnail_checksums=checksums[1])
-    entry = replace(entry, params=layout.params_digest(params), content=layout.digest(checksums[0]))
-    layout.write_scan_record(files, entry, details, layout.image_metadata(entry.id, *scale))
-    return entry
+class ScanCommit:
+    """Replaces one scan: `write` its arrays, then `finish` with its record."""
+
+    def __init__(self, files: Files, params: Params, entry: Entry) -> None:
+        self._files, self._params, self._entry = files, params, entry
+        self._shards = layout.shards(entry, params)
+
+    def write(self, arrays: Sequence[Iterable[np.ndarray]]) -> None:
+        """In the order of `layout.shards`."""
+        _require_same_store(self._files, self._params)
+        remove_scan(self._files, layout.scan_key(self._entry.id))
+        self._written = []
+        for shard, slices in zip(self._shards, arrays, strict=True):
+            layout.write_document(self._files, shard.array, shard.metadata())
+            self._written.append(shard.write(self._files, slices))
+
+    def finish(self, details: Details, grid: Grid, flags: dict[str, str]) -> Entry:
+        """Returns the entry with its digests filled in."""
+        entry, names = self._entry, sorted(self._entry.masks)
+        pixels, thumbnails, *masks = (written.checksums for written in self._written)
+        pairs = zip(self._shards, self._written, strict=True)
+        compressed = {layout.below_scan(shard): each for shard, each in pairs if shard.compressed}
+        details = replace(
+            details,
+            checksums=pixels,
+            thumbnail_checksums=thumbnails,
+            mask_checksums=dict(zip(names, masks, strict=True)),
+            lengths={array: each.lengths for array, each in compressed.items()},
+        )
+        entry = replace(
+            entry,
+            flags=flags,
+            params=layout.params_digest(self._params),
+            content=layout.digest(pixels),
+            sizes={array: each.size for array, each in compressed.items()},
+        )
+        labels = f"{layout.scan_folder(layout.scan_key(entry.id))}/{layout.LABELS}"
+        groups = {f"{labels}/{layout.mask_folder(name)}": ome.label(name, grid) for name in names}
+        groups |= {labels: ome.labels([*map(layout.mask_folder, names)])} if names else {}
+        for folder, attributes in groups.items():
+            layout.write_document(self._files, folder, layout.group(ome=attributes))
+        layout.write_scan_record(self._files, entry, details, ome.image(entry.id, grid))
+        return entry
 
 
 def _require_same_store(files: Files, params: Params) -> None:
@@ -136,8 +160,8 @@ class Writer:
         """Change what a stored scan's record says, leaving its pixels alone."""
         key = layout.scan_key(entry.id)
         try:
-            _, details, ome = layout.read_scan_record(self.files, key)
-            layout.write_scan_record(self.files, entry, details, ome)
+            _, details, attributes = layout.read_scan_record(self.files, key)
+            layout.write_scan_record(self.files, entry, details, attributes)
         except (FileNotFoundError, layout.DocumentError):
             pass  # the index still names the scan, so reading it reports the damage
         self.committed(entry)

@@ -46,7 +46,7 @@ class Series(SliceVolume):
         self._turn = Reorientation.of(*axes) if axes else Reorientation(False, False, False)
         shape = (tags.rows, tags.columns)
         turned = (shape[1], shape[0]) if self._turn.transpose else shape
-        super().__init__([each.path for each in reader.slices], turned)
+        super().__init__([each.path for each in reader.slices], turned, None, window)
         self.unreadable = list(reader.damaged)
         self.flags = _spacing_flags(reader.slices) | _filing_flags(reader.slices)
         if axes and order == POSITION:

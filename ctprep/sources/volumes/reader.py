@@ -1,4 +1,4 @@
-"""A volume file of any format, read slab by slab so that only 8-bit voxels are held whole."""
+"""A volume file of any format, read slab by slab so that its own voxels are never held whole."""
 
 import math
 import threading
@@ -13,7 +13,7 @@ from ctprep.sources.volumes import masks
 from ctprep.sources.volumes.files import SLAB_VOXELS, VolumeFiles
 from ctprep.sources.volumes.header import VolumeHeader
 from ctprep.support.memory import spare_block
-from ctprep.volume import Geometry, Volume, Window
+from ctprep.volume import Geometry, Volume, Window, stored_type
 
 
 def survey(files: VolumeFiles) -> int | str:
@@ -74,7 +74,12 @@ class FileVolume(Volume):
         super().__init__([files.path] * slices, (rows, columns), geometry)
         self.flags = (geometry_flags(geometry) if geometry else {}) | header.flags
         self.orientation = header.identity or self.orientation
-        self._memory = spare_block.take(len({STANDARD_WINDOW, window}) * slices * rows * columns)
+        self._memory = spare_block.take(
+            sum(stored_type(each).itemsize for each in {STANDARD_WINDOW, window})
+            * slices
+            * rows
+            * columns
+        )
         self._greys: dict[Window, np.ndarray] = {}
         self._one_at_a_time = threading.Lock()
 
@@ -94,13 +99,17 @@ class FileVolume(Volume):
         del self._memory, self._greys
 
     def _read(self) -> dict[Window, np.ndarray]:
-        header, windows = self._header, {STANDARD_WINDOW, self._window}
-        size = len(windows) * math.prod(header.shape)
-        greys = dict(zip(windows, self._memory[:size].reshape(len(windows), -1), strict=True))
+        header, greys, used = self._header, {}, 0
+        for window in dict.fromkeys([self._window, STANDARD_WINDOW]):
+            size = math.prod(header.shape) * stored_type(window).itemsize
+            greys[window], used = (
+                self._memory[used : used + size].view(stored_type(window)),
+                used + size,
+            )
         for number, slab in enumerate(self._source.slabs(header)):
             scale = self.values.note(number, slab, header.scale)
             for window, grey in greys.items():
-                scale.to_grey(slab, window, out=grey[number * SLAB_VOXELS :][: len(slab)])
+                scale.to_stored(slab, window, grey[number * SLAB_VOXELS :][: len(slab)])
         return {
             window: self._turn.apply(
                 grey.reshape(header.shape, order="F").transpose(self._axes)[:: self._step]

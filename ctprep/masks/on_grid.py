@@ -1,0 +1,112 @@
+"""Masks on a scan's grid, and the box around a mask."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ctprep.errors import ScanError
+from ctprep.grid import Grid, Plane, stacked
+from ctprep.masks.annotations import SourceMask
+from ctprep.methods.crop import Measured
+from ctprep.methods.interpolation import interpolate
+from ctprep.volume import Geometry
+
+MARGIN_MM, MARGIN_VOXELS = 10, (2, 14, 14)  # for --crop-to; the second without a geometry
+
+
+class GridMask:
+    """`indices` are the slices of the volume that could be read, which are the source slices."""
+
+    def __init__(self, mask: SourceMask, indices: np.ndarray, grid: Grid) -> None:
+        self._mask, self._grid = mask, grid
+        self._rows = (indices - mask.corner[0]).tolist()  # of the block, for each source slice
+        low, high = (int(f(mask.block, initial=0)) for f in (np.min, np.max))
+        self.dtype = np.result_type(np.min_scalar_type(low), np.min_scalar_type(high))
+        self.stored_voxels = 0  # known once `slices` has ended
+
+    def _marked(self, source_slice: int) -> np.ndarray | None:
+        row = self._rows[source_slice]
+        return self._mask.block[row] if 0 <= row < len(self._mask.block) else None
+
+    def slices(self) -> Iterator[np.ndarray]:
+        grid, (_, top, left) = self._grid, self._mask.corner
+        blank, inside = np.zeros(grid.shape[1:], self.dtype), grid.filled[1:]
+        reach = self._reach()
+        for z in range(grid.shape[0]):
+            if not max(reach[0], grid.filled[0].start) <= z < min(reach[1], grid.filled[0].stop):
+                yield blank
+                continue
+            depth, rows, columns = grid.in_source(z)
+            plane, image = Plane(depth, rows - top, columns - left), blank.copy()
+            marked = interpolate(self._marked, len(self._rows), plane, self.dtype, linear=False)
+            image[inside] = marked[inside]
+            self.stored_voxels += int(np.count_nonzero(image))
+            yield image
+
+    def _reach(self) -> tuple[float, float]:
+        """The stored slices that can meet the block."""
+        held = [n for n in range(len(self._rows)) if self._marked(n) is not None]
+        if not held:
+            return 0, 0
+        (_, top, left), (_, rows, columns) = self._mask.corner, self._mask.block.shape
+        ends = np.ix_(
+            [held[0] - 1, held[-1] + 1], [top - 1, top + rows], [left - 1, left + columns]
+        )
+        z = self._grid.from_source(stacked(*ends))[..., 0]
+        return z.min() - 1, z.max() + 1
+
+    def figures(self) -> dict[str, Any]:
+        """Its voxels and millilitres in the source, and the share of it that the crop cuts off."""
+        grid, (_, top, left) = self._grid, self._mask.corner
+        counts, kept = np.zeros(len(self._rows)), 0
+        for number in range(len(self._rows)):
+            image = self._marked(number)
+            counts[number] = count = 0 if image is None else int(np.count_nonzero(image))
+            if image is None or not count:
+                continue
+            ends = np.ix_([top, top + len(image) - 1], [left, left + image.shape[1] - 1])
+            if grid.holds(grid.from_source(stacked(number, *ends))).all():
+                kept += count
+            else:
+                kept += self._kept(number, image)
+        voxels = int(np.count_nonzero(self._mask.block))
+        cut = 1 - (1 - self._mask.outside) * (kept / voxels if voxels else 1)
+        return {"voxels": voxels, "millilitres": _millilitres(counts, grid.geometry), "cut": cut}
+
+    def _kept(self, number: int, image: np.ndarray) -> int:
+        grid, (_, top, left) = self._grid, self._mask.corner
+        plane = grid.in_grid(number, (top + len(image), left + image.shape[1]))
+        z, rows, columns = (
+            (at >= part.start - 0.5) & (at < part.stop - 0.5)
+            for at, part in zip(map(np.asarray, plane), grid.filled, strict=True)
+        )
+        inside = z & (rows if z.ndim else rows[:, None]) & columns
+        return int(np.count_nonzero(image[inside[top:, left:]]))
+
+
+def _millilitres(counts: np.ndarray, geometry: Geometry | None) -> float | None:
+    if geometry is None or len(counts) < 2:
+        return None
+    thickness = np.gradient(geometry.positions @ geometry.normal)
+    area = np.linalg.norm(np.cross(geometry.down, geometry.right))
+    return float(counts @ thickness * area / 1000)
+
+
+def cropped_to(measured: Measured, mask: SourceMask, geometry: Geometry | None) -> Measured:
+    """With the mask's box, and a margin, in place of the method's."""
+    marked = [np.flatnonzero(mask.block.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    if not len(marked[0]):
+        raise ScanError("the mask that --crop-to names is empty; leave the scan out")
+    margins: Any = MARGIN_VOXELS
+    if geometry is not None:
+        margins = np.ceil([MARGIN_MM / (step or MARGIN_MM) - 1e-6 for step in geometry.spacing])
+    low = np.array([each[0] for each in marked]) + mask.corner - margins
+    high = np.array([each[-1] for each in marked]) + mask.corner + margins + 1
+    start, stop = np.searchsorted(measured.indices, [low[0], high[0]]).tolist()
+    if start == stop:
+        raise ScanError("the mask that --crop-to names lies on slices that cannot be read")
+    box = np.array([low[1], high[1], low[2], high[2]], np.int64)
+    boxes = box.clip(0, measured.shapes.repeat(2, axis=1))
+    return replace(measured, boxes=boxes, window=(start, stop))

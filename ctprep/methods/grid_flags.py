@@ -1,0 +1,32 @@
+"""Whether --shape cuts off lung that the box holds."""
+
+import numpy as np
+
+from ctprep.grid import Grid, stacked
+from ctprep.methods.cavities import find_cavities, tissue_level, usual_levels
+from ctprep.methods.crop import QUALITY_SIDE, Measured
+from ctprep.methods.lungs import follow_lungs
+from ctprep.methods.thumbnails import shrink
+
+MOST_LUNG_CUT = 0.002
+
+
+def shape_flags(measured: Measured, grid: Grid, uncut: Grid) -> dict[str, str]:
+    """`uncut` is the grid that the scan would have without --shape."""
+    if all(ours >= whole for ours, whole in zip(grid.shape, uncut.shape, strict=True)):
+        return {}
+    small = shrink(measured.small, QUALITY_SIDE)
+    level = tissue_level(*usual_levels(small))
+    lungs = follow_lungs([find_cavities(image, level) for image in small])
+    if lungs is None:
+        return {}
+    slices, rows, columns = np.nonzero(lungs)
+    within = (np.stack([rows, columns], axis=1) + 0.5) * measured.shapes[
+        slices
+    ] / QUALITY_SIDE - 0.5
+    places = stacked(slices, *within.T)
+    before, after = (each.holds(each.from_source(places)) for each in (uncut, grid))
+    if (cut := np.mean(before & ~after)) <= MOST_LUNG_CUT:
+        return {}
+    needed = ",".join(map(str, uncut.shape))
+    return {"shape-cuts-lung": f"about {cut:.1%} of the lung is cut off; its box needs {needed}"}
