@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from ctprep.methods.appearance import appearance_flags, is_inverted
-from ctprep.methods.cavities import SQUARE, TISSUE, Cavities, find_cavities
+from ctprep.methods.cavities import SQUARE, TISSUE, Cavities, cavities_by_slice, find_cavities
 from ctprep.methods.crop import QUALITY_SIDE, Measured
 from ctprep.methods.lungs import LEAST_LUNG_SHARE, lung_share
 from ctprep.methods.orientation_flags import orientation_flags
@@ -118,8 +118,7 @@ def _lung_cut(measured: Measured, rows: list[int], level: int) -> float:
     ):
         return 0.0
     total = inside = 0.0
-    for image, box in zip(images, boxes, strict=True):
-        cavities = find_cavities(image, level)
+    for cavities, box in zip(cavities_by_slice(images, level), boxes, strict=True):
         if lung_share(cavities) >= LEAST_LUNG_SHARE:
             total += np.count_nonzero(cavities.mask)
             inside += np.count_nonzero(cavities.mask[box])

@@ -11,10 +11,11 @@ from ctprep.methods.cavities import (
     BRIGHTEST_COUNTED,
     LUNG_AT_LEAST,
     Cavities,
-    find_cavities,
+    cavities_by_slice,
     tissue_level,
     usual_levels,
 )
+from ctprep.methods.solid_lung import whole_length
 
 # On their best slice lungs fill about 40% of the trunk, and sinuses or bowel gas under 10%.
 LEAST_LUNG_SHARE = 0.1
@@ -27,6 +28,7 @@ AIRWAY_BAND = 0.09
 
 BONE = 245
 MARGIN = 0.04  # of the lungs' width, which makes about 10 mm in an adult
+SOLID_MARGIN = 0.08  # instead, where solid lobes hide the widest or deepest part
 END_MARGIN = 0.02  # of the lungs' length, for tips too thin to see
 
 
@@ -61,7 +63,7 @@ def follow_lungs(slices: Sequence[Cavities]) -> np.ndarray | None:
     darkest = min(LUNG_AT_LEAST, (AIR + usual) / 2 if usual > AIR + 4 else -1)
 
     masks = np.zeros((len(slices), *seed.labels.shape), bool)
-    masks[best] = (seed.areas >= min(large / 3, seed.areas.max()))[seed.labels]
+    masks[best] = seed.mask_of(seed.areas >= min(large / 3, seed.areas.max()))
     columns = np.flatnonzero(masks[best].any(axis=0))
     middle = np.flatnonzero(seed.trunk.any(axis=0))[[0, -1]].mean()
     half_width = np.abs(columns[[0, -1]] - middle).max()
@@ -73,15 +75,16 @@ def follow_lungs(slices: Sequence[Cavities]) -> np.ndarray | None:
         for index in range(best + direction, len(slices) if direction > 0 else -1, direction):
             cavities = slices[index]
             is_next = abs(index - last) == 1
+            # Past a stretch of solid lung, only what is as bright as this patient's lung counts.
+            like_lung = _is_like_lung(cavities, darkest if is_next else max(darkest, usual - 4))
             wanted = cavities.areas >= large * (1 if is_next else 2)
-            if is_next:
+            if is_next and (like_lung > wanted).any():
                 near = cv2.dilate(masks[last].view(np.uint8), reach).view(bool)
                 overlap = np.bincount(cavities.labels[near], minlength=len(wanted))
                 # Lung lies mostly over the slice before; gas under the diaphragm does not.
                 wanted |= 2 * overlap >= cavities.areas
-            # Past a stretch of solid lung, only what is as bright as this patient's lung counts.
-            wanted &= _is_like_lung(cavities, darkest if is_next else max(darkest, usual - 4))
-            if wanted.any() and (mask := wanted.take(cavities.labels))[:, aside].any():
+            wanted &= like_lung
+            if wanted.any() and ((mask := cavities.mask_of(wanted)) & aside).any():
                 masks[index], last = mask, index
     return masks
 
@@ -89,46 +92,74 @@ def follow_lungs(slices: Sequence[Cavities]) -> np.ndarray | None:
 def lung_box(small: np.ndarray, aspect: float = 1.0) -> LungBox | None:
     """One box and window for uint8 (slices, side, side). `aspect` is true width over height."""
     level = tissue_level(*usual_levels(small))
-    slices = [find_cavities(image, level) for image in small]
+    slices = cavities_by_slice(small, level)
     masks = follow_lungs(slices)
     if masks is None:
         return None
     side = small.shape[2]
-    (start, stop), (top, bottom), (left, right) = (
-        np.flatnonzero(masks.any(axis=others))[[0, -1]] + [0, 1]
-        for others in ((1, 2), (0, 2), (0, 1))
-    )
+    start, stop = _extent(masks, 0)
+    outline = masks.max(axis=0)
+    (top, bottom), (left, right) = _extent(outline, 0), _extent(outline, 1)
 
-    # Dense lung cannot be seen, so the box also holds what the skeleton says should be lung:
+    # Solid lung cannot be seen, so the box also holds what the skeleton says should be lung:
     # the mirror image of the other side, and the whole depth down to the back of the spine.
     trunks = np.stack([cavities.trunk for cavities in slices[start:stop]])
-    bones = trunks & (small[start:stop] >= BONE)
-    middle = _midline(trunks, bones)
-    margin = MARGIN * 2 * max(middle - left, right - middle)
+    bones = small[start:stop] >= BONE
+    bones &= trunks
+    middle = _midline(_count_slices(trunks), _count_slices(bones))
+    width = 2 * max(middle - left, right - middle)
+    margin = MARGIN * width
     if 2 * middle - right < left - margin:
         left = 2 * middle - right
     elif 2 * middle - left > right + margin:
         right = 2 * middle - left
-    bony_rows = bones[:, :, max(0, int(left)) : int(right)].sum(axis=2) > 2  # noise makes specks
+    chest_bones = bones[:, :, max(0, int(left)) : int(right)]
+    bony_rows = _count_columns(chest_bones) > 2  # noise makes specks
     backs = side - bony_rows[bony_rows.any(axis=1), ::-1].argmax(axis=1)
-    back = max(bottom + margin * aspect, np.median(backs) if len(backs) else 0)
+    back = max(bottom, np.median(backs) if len(backs) else 0)
 
+    row_areas = _count_columns(masks[start:stop])
+    first, last = (start + end for end in whole_length(row_areas, trunks, bones, back))
+    if max(0, first) < start or min(len(small), last) > stop:
+        margin, bottom = SOLID_MARGIN * width, back
+    back = max(bottom + margin * aspect, back)
     box = np.clip(
         np.array([top - margin * aspect, back, left - margin, right + margin]) / side, 0, 1
     )
     ends = round(END_MARGIN * (stop - start))
     return LungBox(
-        tuple(box.tolist()), (max(0, int(start) - ends), min(len(small), int(stop) + ends))
+        tuple(box.tolist()), (max(0, int(first) - ends), min(len(small), int(last) + ends))
     )
 
 
+def _extent(mask: np.ndarray, axis: int) -> np.ndarray:
+    """The start and stop of `mask` along `axis`."""
+    others = tuple(each for each in range(mask.ndim) if each != axis)
+    return np.flatnonzero(mask.any(axis=others))[[0, -1]] + [0, 1]
+
+
+def _count_columns(masks: np.ndarray) -> np.ndarray:
+    """`masks.sum(axis=2)`, which OpenCV computes ten times as fast."""
+    rows = masks.view(np.uint8).reshape(-1, masks.shape[2])
+    return cv2.reduce(rows, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).reshape(masks.shape[:2])
+
+
+def _count_slices(masks: np.ndarray) -> np.ndarray:
+    """Likewise `masks.sum(axis=0)`."""
+    slices = masks.view(np.uint8).reshape(len(masks), -1)
+    return cv2.reduce(slices, 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).reshape(masks.shape[1:])
+
+
 def _midline(trunks: np.ndarray, bones: np.ndarray) -> float:
-    """The spine's column, looked for near the middle of the trunk and in its back half."""
-    columns = np.arange(trunks.shape[2]) + 0.5
-    widths = trunks.sum(axis=(0, 1))
+    """The spine's column, looked for near the middle of the trunk and in its back half.
+
+    Both arguments count slices, by (row, column).
+    """
+    columns = np.arange(trunks.shape[1]) + 0.5
+    widths = trunks.sum(axis=0)
     middle = float(widths @ columns / widths.sum())
-    depths = trunks.sum(axis=(0, 2))
+    depths = trunks.sum(axis=1)
     back_half = int(depths @ np.arange(len(depths)) / depths.sum())
     near = np.abs(columns - middle) < np.count_nonzero(widths) / 8
-    spine = bones[:, back_half:].sum(axis=(0, 1)) * near
+    spine = bones[back_half:].sum(axis=0) * near
     return float(spine @ columns / spine.sum()) if spine.any() else middle

@@ -5,7 +5,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from ctprep.methods.cavities import SQUARE, Cavities, find_cavities, tissue_level, usual_levels
+from ctprep.methods.cavities import SQUARE, Cavities, cavities_by_slice, tissue_level, usual_levels
 from ctprep.methods.crop import QUALITY_SIDE
 from ctprep.methods.thumbnails import shrink
 
@@ -58,7 +58,7 @@ class Sample:
 
     @cached_property
     def cavities(self) -> list[Cavities]:
-        return [find_cavities(image, self.level) for image in self.images]
+        return cavities_by_slice(self.images, self.level)
 
     @cached_property
     def lungs(self) -> np.ndarray:
