@@ -14,6 +14,7 @@ SAME_PLANE_MM = 0.06  # some writers round positions to a tenth of a millimetre
 ON_SLICE = 0.25  # a plane this near to a slice, as a share of the gap between slices, is on it
 THICKEST_PLANE_MM = 10  # planes further apart than this are separate islands
 ELSEWHERE = "lies outside the scan, so it was probably drawn on another one"
+NO_VOXEL = "holds the centre of no voxel: it is too small, or lies between two slices"
 
 
 class RoiError(Exception):
@@ -94,7 +95,7 @@ def place(
     for patch in planes.draw(beyond, np.tile(origins[0, 1:], (len(beyond), 1))):
         total += np.count_nonzero(patch.pixels) * thickness / gap
     if not inside:
-        raise RoiError(ELSEWHERE if total else "is too small to hold the centre of any voxel")
+        raise RoiError(ELSEWHERE if total else NO_VOXEL)
     return _assemble(packed)._replace(outside=float(1 - inside / total))
 
 

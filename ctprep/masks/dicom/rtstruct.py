@@ -6,10 +6,9 @@ from typing import IO
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.dataelem import RawDataElement
-from pydicom.filereader import read_dataset
 
 from ctprep.masks.dicom import polygons
+from ctprep.masks.dicom.contour_data import contours_of, points
 from ctprep.masks.dicom.planes import (
     Patch,
     Planes,
@@ -19,20 +18,22 @@ from ctprep.masks.dicom.planes import (
     group_planes,
     scan_coordinates,
 )
-from ctprep.sources.dicom.structures import ROI_CONTOURS, items
 from ctprep.volume import Geometry
 
 CLOSED, XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
+ENCLOSING_NOTHING = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 SLICES_AT_ONCE = 16
 ROUNDING = 0.02  # pixels; coordinates are often written to a hundredth of a millimetre
 
 
 def read_contours(header: Dataset, rest: IO[bytes], number: int, geometry: Geometry) -> Planes:
     to_scan, kinds, contours = scan_coordinates(geometry).T, set(), []
-    for kind, text in _contours_of(header, rest, number):
+    for kind, data in contours_of(rest, number, bool(header.original_encoding[1])):
         kinds.add(kind)
-        if kind in (CLOSED, XOR) and text.strip():
-            contours.append(to_scan @ _points(text))
+        if kind in (CLOSED, XOR) and data.strip():
+            contours.append(to_scan @ points(data))
+    if unknown := kinds - {CLOSED, XOR, *ENCLOSING_NOTHING}:
+        raise RoiError(f"has contours of the unknown type {min(unknown)[:20]!r}; export it again")
     if kinds and not kinds & {CLOSED, XOR}:
         raise RoiError("has only points or open lines, which enclose nothing; choose another --roi")
     lowest = np.array([each[0].min() for each in contours])
@@ -42,29 +43,6 @@ def read_contours(header: Dataset, rest: IO[bytes], number: int, geometry: Geome
     depths, members = group_planes((lowest + highest) / 2, slant)
     by_plane = [[contours[index][1:] for index in each] for each in members]
     return Planes(depths, partial(_draw, by_plane, XOR in kinds))
-
-
-def _contours_of(header: Dataset, rest: IO[bytes], number: int) -> Iterator[tuple[str, bytes]]:
-    """The geometric type of each contour, and its coordinates as they stand in the file."""
-    is_implicit, is_little_endian = map(bool, header.original_encoding)
-    dataset = read_dataset(rest, is_implicit, is_little_endian)  # type: ignore[arg-type]
-    raw = dataset.get_item(ROI_CONTOURS)
-    if raw is None or (isinstance(raw, RawDataElement) and len(raw.value or b"") < raw.length):
-        raise EOFError
-    for roi in items(dataset, "ROIContourSequence"):
-        if roi.ReferencedROINumber == number:
-            for contour in items(roi, "ContourSequence"):
-                data = contour.get_item("ContourData")
-                yield contour.ContourGeometricType, data.value or b""
-
-
-def _points(text: bytes) -> np.ndarray:
-    """(3, points). pydicom would make an object of each number, which takes many times as long."""
-    text = text.rstrip(b" \0\\").replace(b",", b".")
-    numbers = np.fromstring(text, sep="\\")
-    if len(numbers) != text.count(b"\\") + 1 or not np.isfinite(numbers).all():
-        raise ValueError
-    return numbers.reshape(-1, 3).T
 
 
 def _draw(

@@ -33,7 +33,8 @@ def read_frames(
     is_known = syntax in (None, IMPLICIT, EXPLICIT, DEFLATED, DEFLATED_FRAMES, *DECODERS)
     if not is_known or not header.original_encoding[1] or bits not in (1, 8, 16):
         raise RoiError("has pixels in an encoding that ctprep cannot read; export it uncompressed")
-    length = pixel_data_length(rest, "little")
+    if (length := pixel_data_length(rest, "little")) < 0:
+        raise EOFError
     if syntax == DEFLATED_FRAMES or syntax in DECODERS:
         missing = set(wanted)
         for number, data in enumerate(generate_frames(rest, number_of_frames=count)):
