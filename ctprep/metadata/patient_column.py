@@ -4,7 +4,7 @@ from ctprep.identity import is_key, normalised
 from ctprep.metadata.key_column import Match
 from ctprep.metadata.labels import Columns
 from ctprep.metadata.matching import Matcher
-from ctprep.metadata.privacy import has_long_numbers
+from ctprep.metadata.privacy import are_names, has_long_numbers
 from ctprep.metadata.table import UserTable
 from ctprep.support.columns import is_hospital_number
 from ctprep.support.vocabulary import simplified
@@ -20,8 +20,10 @@ def names_real_patients(
         return False
     if anonymous or is_hospital_number(header) or "name" in simplified(header):
         return True
+    if has_long_numbers(cells) or are_names(cells):
+        return True
     is_dicom = any(target.patient for _, choice in match.rows for target in choice.targets)
-    if simplified(header) not in ("patient", "subject") and (is_dicom or has_long_numbers(cells)):
+    if simplified(header) not in ("patient", "subject") and is_dicom:
         return True
     header_ids = set(map(normalised, matcher.patient_ids().values()))
     return not header_ids.isdisjoint(map(normalised, cells))

@@ -129,3 +129,11 @@ def test_a_number_is_one_patient_however_it_is_padded(number, zeros, end):
 )
 def test_the_rule_for_the_same_scan(found, same_pixels, expected):
     assert same_scan(Marks("f", 3, "s", "patient-1"), found, same_pixels) is expected
+
+
+@pytest.mark.parametrize("name", ["9434765919", "Jane Roe"])
+def test_a_column_called_patient_is_judged_by_its_values(name):
+    stack("data/a", 1), stack("data/b", 2)
+    crop(labels=table("l.csv", "scan,patient", f"a,{name}", f"b,{name}"))
+    assert groups() == [["a", "b"]]
+    assert name.upper().encode() not in all_text("data.zarr").upper()

@@ -140,6 +140,15 @@ def test_a_table_can_name_the_patients_of_a_layout():
         ("Who", ["Jane Roe", "Doe, John"]),
         ("Nachname", [f"Ro{letter}" for letter in "abcdefghijklm"]),
         ("Report", ["Known to the clinic since her husband died", "Clear"]),
+        ("Account", ["12345678"]),
+        ("Encounter", ["12345678"]),
+        ("Scan date", ["43951"]),
+        ("Name of patient", ["Roe"]),
+        ("Nom", ["ROE^JANE"]),
+        ("Radiologist", ["Dr Ann Lee"] * 4),
+        ("Notes", ["call Jane Roe", "", ""]),
+        ("Nachname", ["Roe", "Doe", "Poe", "Lee", "Kim", "Ito"]),
+        ("Who", [f"A{a} B{b}" for a in "abcdef" for b in "abcdef"] * 3),
     ],
 )
 def test_columns_that_identify(header, cells):
@@ -159,6 +168,12 @@ def test_columns_that_identify(header, cells):
         ("Accuracy", ["0.5"]),
         ("Year", ["2020", "2021"]),
         ("Stage", ["T1a", "T2b", "IIIA"]),
+        ("kVp", ["120.000000"]),
+        ("Viral load", ["4512345"]),
+        *(
+            ("Reading", [spelling.format(n) for n in range(20, 40)])
+            for spelling in ("0{}Y", "1{}/80", "{}%", "<{}", "1.{} mm", "J{}.9", "T1N0M{}")
+        ),
     ],
 )
 def test_columns_that_do_not(header, cells):
