@@ -112,6 +112,8 @@ def history_of(location: str) -> History | None:
 def _same_pixels(
     params: Params, item: tuple[SourceScan, ReadOptions, list[Scan]], threads: int
 ) -> list[bool | None]:
+    import numpy as np
+
     from ctprep.build.reading import read_and_measure
     from ctprep.methods.similarity import same_acquisition
     from ctprep.methods.thumbnails import shrink
@@ -120,11 +122,15 @@ def _same_pixels(
     params = replace(params, hu=False, hu_window=STANDARD_WINDOW)
     options = replace(options, skip_bad_slices=True)
     thumbnails = shrink(read_and_measure(scan, params, options, threads=threads)[1].small)
+    # A scan that lay the wrong way may have been turned and saved again.
+    turned = [np.rot90(thumbnails, turns, (1, 2)) for turns in range(4)]
+    views = [*turned, *(view[:, :, ::-1] for view in turned)]
 
     def compare(other: Scan) -> bool | None:
         try:
-            return same_acquisition(thumbnails, other.thumbnails())
+            known = other.thumbnails()
         except DamagedScanError:
             return None
+        return any(same_acquisition(view, known) for view in views)
 
     return list(map(compare, stored))

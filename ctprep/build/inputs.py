@@ -82,7 +82,8 @@ def find_inputs(
     scans.sort(key=lambda scan: natural_key(scan.id))
 
     recognition.refuse_repeats(scans, [])
-    places = recognition.recognise(recipe, scans, found, history.compare)
+    leaving = recipe.sources if overwrite else found
+    places = recognition.recognise(recipe, scans, leaving, history.compare)
     if not overwrite:
         by_source = {path: source.scans for path, source in found.items()}
         recognition.refuse_losses(recipe, by_source, places, search.moved_from)

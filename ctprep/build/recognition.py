@@ -1,12 +1,13 @@
 """Which of the scans found the recipe knows already, here or in another place."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.identity import Marks, same_scan
+from ctprep.metadata.matching import loose
 from ctprep.metadata.recipe import NO_SOURCE, KnownScan, Recipe, SourceRecipe
 from ctprep.metadata.update import Place
 from ctprep.sources.scan import SourceScan
@@ -32,12 +33,13 @@ def no_pixels(pairs: Sequence[Pair]) -> list[bool | None]:
 
 
 def _verdicts(pairs: Sequence[Pair], compare: ComparePixels) -> list[bool | None]:
-    """Names, sizes and times are trusted within a source. On another disk they may be chance."""
+    """Names, sizes and times are trusted where a scan lay. Anywhere else they may be chance."""
     quick = [same_scan(known.scan.marks, scan.marks) for scan, known in pairs]
     doubts = [
         n
         for n, (scan, known) in enumerate(pairs)
-        if quick[n] is None or (quick[n] and scan.source != known.source and not scan.series)
+        if quick[n] is None
+        or (quick[n] and (scan.source, scan.id) != known[:2] and not scan.series)
     ]
     for n, same_pixels in zip(doubts, compare([pairs[n] for n in doubts]), strict=True):
         quick[n] = same_scan(pairs[n][1].scan.marks, pairs[n][0].marks, same_pixels)
@@ -59,7 +61,10 @@ def has_moved_here(
 def recognise(
     recipe: Recipe, scans: Sequence[SourceScan], read: Collection[str], compare: ComparePixels
 ) -> dict[str, Place]:
-    """For the id of each known scan, where it was before. `read` names the sources just read."""
+    """For the id of each known scan, where it was before.
+
+    A scan of a source that is not in `read` has moved only if its place is empty.
+    """
     known = {scan_id: Known(source, scan_id, scan) for source, scan_id, scan in recipe.scans()}
     found = {scan.id: scan for scan in scans}
     places: dict[str, Place] = {}
@@ -104,7 +109,28 @@ def recognise(
     for scan, before in _confirmed(pairs, compare, lambda scan, before: False):
         if scan.id in found and before.id in known:
             accept([(scan, before)])
+
+    # An excluded scan may never have been stored. In doubt its namesake stays out, and is named.
+    pairs = []
+    for new, old in alike(lambda scan_id, marks: (_path_from_end(scan_id)[0], marks.slices)):
+        excluded = [k for k in old if k.scan.exclusion and not k.scan.is_gone]
+        pairs += [(scan, before) for before in excluded for scan in _nearest(new, before)]
+    for scan, before in _confirmed(pairs, compare, lambda scan, before: True):
+        if scan.id in found and before.id in known:
+            accept([(scan, before)])
     return places
+
+
+def _path_from_end(scan_id: str) -> list[str]:
+    return loose(scan_id).split("/")[::-1]
+
+
+def _nearest(scans: Sequence[SourceScan], known: Known) -> list[SourceScan]:
+    """The scan whose id ends most like the known one's, unless several do so equally."""
+    for length, end in enumerate(_path_from_end(known.id)):
+        if len(scans) > 1:
+            scans = [scan for scan in scans if _path_from_end(scan.id)[length:][:1] == [end]]
+    return list(scans) if len(scans) == 1 else []
 
 
 def _confirmed(
@@ -156,7 +182,7 @@ def refuse_losses(
             if before.source not in found or before.source in moved_from:
                 raise clash(scan.id, moved_from.get(before.source, before.source), scan.source)
             lost[before.source].append(scan.id)
-    kept = [source for source, _ in places.values()]
+    kept = Counter(source for source, _ in places.values())
     for path, now in found.items():
         before_run = recipe.sources.get(path, SourceRecipe()).scans.values()
         had = sum(not scan.is_gone for scan in before_run)
@@ -165,7 +191,7 @@ def refuse_losses(
                 f"found no scans in {path}, where the store has {had:,}. Is its disk mounted? To "
                 "take scans out of the store, list them for --exclude"
             )
-        if len(lost[path]) > max(1, kept.count(path)):
+        if len(lost[path]) > max(1, kept[path]):
             raise CtprepError(
                 f"{path} holds {counted(len(lost[path]), 'other scan')} under the ids of the "
                 f"store's: {some_of(lost[path])}. Is it another disk? Crop it into another "
@@ -176,7 +202,8 @@ def refuse_losses(
 def clash(scan_id: str, first: str, second: str) -> CtprepError:
     return CtprepError(
         f"the id {scan_id} names a scan in {first} and another in {second}. Give a SOURCE that "
-        "holds both, so that their ids differ, or use two stores"
+        "holds both, so that their ids differ (with --overwrite, if the store has either), or "
+        "use two stores"
     )
 
 
@@ -193,5 +220,5 @@ def refuse_repeats(scans: Sequence[SourceScan], others: Sequence[Known]) -> None
         if source != scan.source:
             raise CtprepError(
                 f"{scan_id} in {source} and {scan.id} in {scan.source} are the same files. Give "
-                "the same SOURCE each time, or use another store"
+                "only one of the two SOURCEs; to change from one to the other, add --overwrite"
             )

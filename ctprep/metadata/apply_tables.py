@@ -10,6 +10,7 @@ from ctprep.identity import uid_digest
 from ctprep.metadata.anonymity import Anonymity
 from ctprep.metadata.binding import Binder, Bound
 from ctprep.metadata.kept_rows import bind_arrivals
+from ctprep.metadata.key_column import stated_column
 from ctprep.metadata.matching import Matcher, Target
 from ctprep.metadata.options import InputOptions, stated_over
 from ctprep.metadata.recipe import (
@@ -43,8 +44,7 @@ def apply_tables(
     """All the sources, with new rows for those in `found`, and notes for the user."""
     updated, notes = dict(sources), []
     aliases = anonymity.aliases if anonymity else {}
-    stated = [*(sources[path].columns for path in found), options.columns]
-    columns = reduce(stated_over, stated, ColumnOptions())
+    columns = _columns_in_force([sources[path].columns for path in found], options)
     earlier = [table for source in sources.values() for table in source.tables.values()]
     patient_keys = {ids: keys for table in earlier for ids, keys in table.patient_keys.items()}
 
@@ -68,7 +68,43 @@ def apply_tables(
     for kind, tables in given.items():
         if tables:
             bind(kind, tables, list(found))
-    return updated, notes
+    return updated, notes + _rows_not_kept(updated, found, given)
+
+
+def _rows_not_kept(
+    sources: Mapping[str, SourceRecipe],
+    found: Mapping[str, SourceTargets],
+    given: Mapping[str, Sequence[UserTable]],
+) -> list[str]:
+    """Notes for where a new scan may miss its row, and so its split or its exclusion."""
+    notes = []
+    for path, source in sources.items():
+        options = [f"--{kind}" for kind in given if not given[kind] and _waits(source, kind)]
+        if options and not source.scans:
+            notes.append(
+                f"All scans have moved from {path}, and have kept their rows. Pass "
+                f"{' and '.join(options)} again for any other scans that those tables name."
+            )
+        if path in found and MIGRATED in source.tables and not found[path].manifests:
+            new = [t.id for t in found[path].arrivals if not source.scans[t.id].rows]
+            if new and not source.listed_only and any(s.rows for s in source.scans.values()):
+                notes.append(
+                    f"{counted(len(new), 'new scan')} ({some_of(new)}) got no row from the tables "
+                    "or manifest of earlier runs, which this store did not keep. Give those again."
+                )
+    return notes
+
+
+def _waits(source: SourceRecipe, kind: str) -> bool:
+    return kind in source.tables and bool(source.tables[kind].waiting)
+
+
+def _columns_in_force(earlier: Sequence[ColumnOptions], options: InputOptions) -> ColumnOptions:
+    """An earlier --label-column lapses with its table, if the new ones have no such column."""
+    columns = reduce(stated_over, earlier, ColumnOptions())
+    if options.labels and not any(stated_column(t, columns.label_column) for t in options.labels):
+        columns = replace(columns, label_column=())
+    return stated_over(columns, options.columns)
 
 
 def _digest_of(table: KeptTable, anonymity: Anonymity | None) -> Callable[[str], str]:

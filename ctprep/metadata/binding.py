@@ -21,6 +21,7 @@ from ctprep.metadata.recipe import (
     KeptRow,
     KeptTable,
 )
+from ctprep.metadata.rows import ChosenRows
 from ctprep.metadata.table import Row, UserTable
 from ctprep.support.columns import key_kind
 from ctprep.support.text import counted, some_of
@@ -83,7 +84,8 @@ class Binder(NamedTuple):
 
         options = self.options if kind == LABELS else ColumnOptions()
         options = replace(options, keep_column=self.options.keep_column)
-        columns = labels.columns_of(table, match, options, OWN_COLUMNS * (kind == MANIFEST))
+        trusted = OWN_COLUMNS if kind == MANIFEST else ()
+        columns = labels.columns_of(table, match, options, trusted, anonymous=self.anonymous)
         header = columns.roles.get("label")
         if table.rows and (kind == LABELS or columns.withheld):
             notes += labels.column_notes(table, match, columns)
@@ -115,14 +117,14 @@ class Binder(NamedTuple):
             # A row stays with the scan that it once matched, wherever that has gone since.
             taken = {target.id for _, choice in match.rows for target in choice.targets}
             rows, unmatched = list(match.rows), []
-            for row in match.unmatched:
+            for position, row in enumerate(match.unmatched):
                 choices = self.remembered.find(row_key(row.cells[match.column]))
                 targets = [t for c in choices for t in c.targets if t.id not in taken]
                 if len(choices) == 1 and targets:
                     rows.append((row, Choice(targets, choices[0].later)))
                 else:
-                    unmatched.append(row)
-            match = match._replace(rows=rows, unmatched=unmatched)
+                    unmatched.append(position)
+            match = match._replace(rows=rows, unmatched=ChosenRows(match.unmatched, unmatched))
         if kind == EXCLUDE and match.by_slice and match.rows:
             row, choice = match.rows[0]
             raise CtprepError(

@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.metadata.matching import Choice, Choices, Matcher, loose, row_key
+from ctprep.metadata.rows import ChosenRows
 from ctprep.metadata.table import Row, UserTable
 from ctprep.sources.images import SUFFIXES
 from ctprep.support.columns import KEY_KINDS, column_key, key_kind
@@ -27,7 +28,7 @@ ROWS_TRIED = 2000  # in looking for a column to suggest
 class Match(NamedTuple):
     column: str
     rows: list[tuple[Row, Choice]]
-    unmatched: list[Row]
+    unmatched: Sequence[Row]
     by_patient: bool  # whether the column holds patients' ids
     level: tuple[int, ...]  # of the folders that those ids name
     by_slice: bool = False  # whether the column names the slice files of image stacks
@@ -82,15 +83,13 @@ def match_table(
         for other in columns:
             _require_agreement(table, (column, other), choices, found(other).choices)
     choices = _within_table_name(table, column, choices)
-    pairs = list(zip(table.rows, choices, strict=True))
     rows = [
         (row, only_choice(table.where(row), column, each, row.cells.items()))
-        for row, each in pairs
+        for row, each in zip(table.rows, choices, strict=True)
         if each
     ]
-    return Match(
-        column, rows, [row for row, each in pairs if not each], by_patient, level, by_slice
-    )
+    unmatched = ChosenRows(table.rows, (n for n, each in enumerate(choices) if not each))
+    return Match(column, rows, unmatched, by_patient, level, by_slice)
 
 
 def _find(matcher: Matcher, cells: list[str], kind: str) -> _Found:

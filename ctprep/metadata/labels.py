@@ -3,9 +3,11 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import starmap
 from typing import NamedTuple
 
 from ctprep.identity import is_placeholder
+from ctprep.metadata.anonymity import holds_paths, names_scan
 from ctprep.metadata.key_column import Match, stated_column
 from ctprep.metadata.privacy import identifies
 from ctprep.metadata.recipe import Cells, ColumnOptions
@@ -56,7 +58,12 @@ class Columns(NamedTuple):
 
 
 def columns_of(
-    table: UserTable, match: Match, options: ColumnOptions, trusted: Collection[str] = ()
+    table: UserTable,
+    match: Match,
+    options: ColumnOptions,
+    trusted: Collection[str],
+    *,
+    anonymous: bool,
 ) -> Columns:
     """`trusted` columns are kept without being judged."""
     roles = _roles(table, match, options)
@@ -68,8 +75,13 @@ def columns_of(
     person = roles.get("patient", match.column)
 
     def is_withheld(header: str) -> bool:
-        pairs = {(row.cells[person], row.cells[header]) for row in rows}
-        return header not in asked and identifies(header, [cell for _, cell in pairs])
+        if header in asked:
+            return False
+        cells = [cell for _, cell in {(row.cells[person], row.cells[header]) for row in rows}]
+        own = ((t.id, row.cells[header]) for row, choice in match.rows for t in choice.targets)
+        return identifies(header, cells) or (
+            anonymous and (holds_paths(header, cells) or any(starmap(names_scan, own)))
+        )
 
     withheld = list(filter(is_withheld, candidates))
     judged = [header for header in candidates if header not in withheld]

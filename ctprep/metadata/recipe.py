@@ -111,5 +111,10 @@ class Recipe:
             for scan_id, scan in part.scans.items():
                 yield source, scan_id, scan
 
+    def tables(self) -> list[KeptTable]:
+        """Each table once, though the sources of one run all hold it."""
+        held = (table for source in self.sources.values() for table in source.tables.values())
+        return list({id(table): table for table in held}.values())
+
     def excluded(self) -> dict[str, str]:
         return {i: scan.exclusion for _, i, scan in self.scans() if scan.exclusion}

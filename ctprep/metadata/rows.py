@@ -1,7 +1,7 @@
 """A table's rows, packed so that they take little more memory than their file."""
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
@@ -48,6 +48,21 @@ class PackedRows(Sequence[Row]):
 
     def _row(self, index: int) -> Row:
         return Row(self._numbers[index], _Cells(self, index))
+
+
+class ChosenRows(Sequence[Row]):
+    """The rows at some positions, left packed."""
+
+    def __init__(self, rows: Sequence[Row], positions: Iterable[int]) -> None:
+        self._rows, self._positions = rows, array("I", positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return ChosenRows(self._rows, self._positions[index])
+        return self._rows[self._positions[index]]
 
 
 class _Cells(Mapping[str, str]):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ctprep.identity import is_key
-from ctprep.metadata.anonymity import Anonymity
+from ctprep.metadata.anonymity import Anonymity, without_folder_names
 from ctprep.metadata.apply_tables import SourceTargets, apply_tables
 from ctprep.metadata.best_series import passed_over
 from ctprep.metadata.folder_names import fields_from_paths
@@ -57,6 +57,9 @@ def update_recipe(
         arrivals = [t for t in present if recognised.get(t.id) != (path, t.id)]
         targets[path] = SourceTargets(present, arrivals, source.manifests or ())
     sources, notes = apply_tables(sources, targets, options, patient_ids, anonymity)
+    for path, source in found.items():
+        if anonymity and MANIFEST in sources[path].tables:
+            sources[path] = without_folder_names(sources[path], _fields(path, source, False))
 
     series = options.series or recipe.series
     scans = [scan for source in found.values() for scan in source.scans]

@@ -12,8 +12,10 @@ from ctprep.identity import Marks
 from ctprep.metadata.describe import EXCLUDED, GONE, PASSED_OVER
 from ctprep.metadata.recipe import (
     EXCLUDE,
+    MANIFEST,
     MIGRATED,
     NO_SOURCE,
+    Cells,
     KeptRow,
     KeptTable,
     KnownScan,
@@ -63,9 +65,11 @@ def recipe_from(entries: Iterable[Entry], root: Mapping[str, Any]) -> Recipe:
 
 
 def _source(entries: list[Entry], excluded: Mapping[str, str]) -> SourceRecipe:
-    scans = {}
+    scans, is_listed = {}, _is_from_manifest([e.columns for e in entries if e.retired != GONE])
     for entry in entries:
         rows = {MIGRATED: [KeptRow(EARLIER_TABLE, 0, entry.columns)]} if entry.columns else {}
+        if is_listed and entry.retired != GONE:
+            rows[MANIFEST] = [KeptRow(EARLIER_TABLE, 0, {})]
         in_path = {"label": entry.label, "split": entry.split}
         scans[entry.id] = KnownScan(
             Marks(entry.fingerprint, entry.slices, entry.series, entry.header_patient),
@@ -78,7 +82,15 @@ def _source(entries: list[Entry], excluded: Mapping[str, str]) -> SourceRecipe:
     offsets = Counter(entry.hu_offset for entry in entries if entry.hu_offset is not None)
     reading = ReadOptions(hu_offset=offsets.most_common(1)[0][0] if offsets else None)
     classes = sorted({entry.columns["label"] for entry in entries if entry.columns.get("label")})
-    return SourceRecipe(scans, reading, tables={MIGRATED: KeptTable(classes=classes)})
+    tables = {MIGRATED: KeptTable(classes=classes)}
+    return SourceRecipe(scans, reading, tables=tables, listed_only=is_listed)
+
+
+def _is_from_manifest(rows: list[Cells]) -> bool:
+    """Only a manifest leaves an empty label or split, or the column `image_type`."""
+    return all({"label", "split"} <= row.keys() for row in rows) and any(
+        "" in (row["label"], row["split"]) or "image_type" in row for row in rows
+    )
 
 
 def _exclusion(reason: str | None) -> dict[str, list[KeptRow]]:

@@ -25,7 +25,14 @@ NAME = f"{RECIPE}/recipe.json.gz"
 
 
 def write_recipe(files: Files, recipe: Recipe) -> None:
-    document = {"format": FORMAT, "recipe": recipe}
+    """A table that several sources share is written once: `*.nii.gz` may name thousands."""
+    tables = recipe.tables()
+    numbers = {id(table): number for number, table in enumerate(tables)}
+    sources = {
+        path: vars(source) | {"tables": {k: numbers[id(t)] for k, t in source.tables.items()}}
+        for path, source in recipe.sources.items()
+    }
+    document = {"format": FORMAT, "recipe": vars(recipe) | {"sources": sources}, "tables": tables}
     text = json.dumps(document, default=vars, separators=(",", ":"), sort_keys=True)
     files.write(NAME, [gzip.compress(text.encode(), 1, mtime=0)], sync=True)
 
@@ -34,18 +41,20 @@ def read_recipe(files: Files) -> Recipe:
     """Raises FileNotFoundError where there is none."""
     data = files.read(NAME)
     try:
-        recipe = json.loads(gzip.decompress(data))["recipe"]
+        document = json.loads(gzip.decompress(data))
     except (OSError, EOFError, ValueError, zlib.error):
         raise DocumentError(f"{files.path(NAME)} fails its checksum") from None
-    return Recipe(**recipe | {"sources": {p: _source(s) for p, s in recipe["sources"].items()}})
+    recipe, tables = document["recipe"], list(map(_table, document["tables"]))
+    sources = {path: _source(source, tables) for path, source in recipe["sources"].items()}
+    return Recipe(**recipe | {"sources": sources})
 
 
-def _source(source: dict[str, Any]) -> SourceRecipe:
+def _source(source: dict[str, Any], tables: list[KeptTable]) -> SourceRecipe:
     return SourceRecipe(
         {scan_id: _scan(scan) for scan_id, scan in source["scans"].items()},
         ReadOptions(**source["reading"]),
         ColumnOptions(**{name: tuple(names) for name, names in source["columns"].items()}),
-        {kind: _table(table) for kind, table in source["tables"].items()},
+        {kind: tables[number] for kind, number in source["tables"].items()},
         source["listed_only"],
     )
 

@@ -316,7 +316,7 @@ def test_a_change_to_what_is_stored_needs_a_new_format(labelled):
     """When this fails, raise FORMAT, add a migration, and keep a fixture of the old format."""
     recipe = json.loads(gzip.decompress(Path("data.zarr/recipe/recipe.json.gz").read_bytes()))
     (source,) = recipe["recipe"]["sources"].values()
-    scan, kept = source["scans"]["covid/a"], source["tables"]["labels"]
+    scan, kept = source["scans"]["covid/a"], recipe["tables"][source["tables"]["labels"]]
     parts = [recipe["recipe"], source, source["reading"], source["columns"], scan, kept]
     sizes = [*map(len, parts), len(scan["marks"]), *map(len, kept["waiting"][0])]
     assert (recipe["format"], sizes) == (2, [4, 5, 5, 4, 9, 7, 4, 7, 3])
