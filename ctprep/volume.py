@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from ctprep.file_grid import FileGrid
 from ctprep.params import AIR_HU, STANDARD_WINDOW, STORED_HU, check_size, check_voxels
 from ctprep.support.memory import spare_block
 
@@ -94,6 +95,7 @@ class Volume(ABC):
         self.files = files  # the source file of each slice
         self.shape = shape  # rows and columns of the first slice
         self.geometry = geometry
+        self.file_grid = FileGrid()
         self.flags: dict[str, str] = {}  # what the reader found odd: kind to detail
         self.unreadable: list[str] = []  # why some files that may be slices are not among them
         self.values = ValueSample()

@@ -1,7 +1,7 @@
 """One scan, from its source files into the store."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -69,6 +69,7 @@ def _details(task: ScanToCrop, scan: MeasuredScan, *, anonymous: bool) -> Detail
         geometry=geometry.to_dict() if geometry else None,
         preview={"slice": shown, "jpeg": thumbnails.preview(scan.whole_slice(shown))},
         grid=scan.grid.record(),
+        file_grid=asdict(scan.volume.file_grid.skipping(indices, len(scan.volume.files))),
         points=[[list(point.position), point.columns] for point in task.annotations.points],
     )
 

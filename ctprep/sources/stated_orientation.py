@@ -9,12 +9,10 @@ import posixpath
 import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
+from ctprep.file_grid import AXIS_OF, STANDARD
 from ctprep.params import check_size
 from ctprep.sources.orientation import Reorientation
 from ctprep.volume import Volume
-
-STANDARD = "IPL"
-_AXIS_OF = str.maketrans("SAR", STANDARD)
 
 
 def oriented(volume: Volume, stated: str | None) -> Volume:
@@ -33,7 +31,7 @@ class _Reoriented(Volume):
 
     def __init__(self, source: Volume, code: str, files: list[str]) -> None:
         self._source = source
-        self._axes = [code.translate(_AXIS_OF).index(letter) for letter in STANDARD]
+        self._axes = [[AXIS_OF[letter] for letter in code].index(axis) for axis in range(3)]
         self._step = 1 if "I" in code else -1
         self._turn = Reorientation(self._axes[1] > self._axes[2], "A" in code, "R" in code)
         lengths = (len(files), *source.shape)
@@ -43,7 +41,7 @@ class _Reoriented(Volume):
         names = files if code[0] in "IS" else [posixpath.commonpath(files) or "."] * slices
         super().__init__(names[:: self._step], (rows, columns))
         self.flags, self.unreadable, self.values = source.flags, source.unreadable, source.values
-        self.orientation = code
+        self.orientation, self.file_grid = code, source.file_grid.turned(code)
 
     def _place(self, index: int) -> int:
         return index if self._step > 0 else len(self.files) - 1 - index
@@ -69,7 +67,7 @@ class _Resliced(_Reoriented):
     """Axial slices, each made of one line from every coronal or sagittal slice."""
 
     def __init__(self, source: Volume, code: str) -> None:
-        self._standard, self._stored, files, unreadable = [], [], [], []
+        self._standard, self._stored, read, unreadable = [], [], [], []
         for index, name in enumerate(source.files):
             try:
                 image = source.load(index)
@@ -83,10 +81,11 @@ class _Resliced(_Reoriented):
                 )
             self._standard.append(image)
             self._stored.append(source.stored(index))
-            files.append(name)
-        if not files:
+            read.append(index)
+        if not read:
             raise ScanError(f"no slice can be read, such as {unreadable[0]}")
-        super().__init__(source, code, files)
+        super().__init__(source, code, [source.files[index] for index in read])
+        self.file_grid = source.file_grid.skipping(read, len(source.files)).turned(code)
         self.unreadable = [*source.unreadable, *unreadable]
 
     def _cut(self, slices: list[np.ndarray], index: int) -> np.ndarray:

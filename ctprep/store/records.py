@@ -73,6 +73,7 @@ class Details:
     mask_checksums: dict[str, list[int]] = field(default_factory=dict)
     lengths: dict[str, list[int]] = field(default_factory=dict)  # of compressed chunks, by folder
     grid: dict[str, Any] | None = None  # `Grid.record`
+    file_grid: dict[str, Any] | None = None  # `FileGrid`; format 1 did not record it
     points: list[list[Any]] = field(default_factory=list)  # each one's position and columns
 
     def all_checksums(self) -> list[list[int]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctprep.errors import ScanError
+from ctprep.file_grid import FileGrid
 from ctprep.methods import hounsfield
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.order import POSITION, directions, ordered_by
@@ -63,6 +64,10 @@ class Series(SliceVolume):
             self.flags["no-geometry"] = (
                 f"its headers lack a usable {lacking}; it is ordered by {order}"
             )
+        # Other programs stack a series along the normal of its slices.
+        rises = bool(self.geometry and axes and np.cross(axes[1], axes[0])[2] > 0)
+        flips = (rises, self._turn.flip_rows, self._turn.flip_columns)
+        self.file_grid = FileGrid.of((0, 2, 1) if self._turn.transpose else (0, 1, 2), flips)
         if reader.repeats:
             self.flags["repeated-slices"] = (
                 f"left out {counted(reader.repeats, 'image')} at the same position as another slice"

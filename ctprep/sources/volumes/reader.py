@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
+from ctprep.file_grid import FileGrid
 from ctprep.params import STANDARD_WINDOW, ReadOptions, check_size
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.sources.volumes import masks
@@ -74,6 +75,9 @@ class FileVolume(Volume):
         super().__init__([files.path] * slices, (rows, columns), geometry)
         self.flags = (geometry_flags(geometry) if geometry else {}) | header.flags
         self.orientation = header.identity or self.orientation
+        flips = (self._step < 0, self._turn.flip_rows, self._turn.flip_columns)
+        affine = None if header.affine is None else header.affine[:, [2, 1, 0, 3]].tolist()
+        self.file_grid = FileGrid.of([2 - axis for axis in self._axes], flips, True, affine)
         self._memory = spare_block.take(
             sum(stored_type(each).itemsize for each in {STANDARD_WINDOW, window})
             * slices
