@@ -204,8 +204,9 @@ class HuScale:
             out[...] = self._compute(values, window)
             return out
         if window == STORED_HU and self._is_only_shifted(values):
-            # Several times faster than the table.
-            np.clip(values.view(np.int16), np.int16(AIR_HU - self.intercept), None, out=out)
+            # Far faster than the table. NumPy also clips faster with two bounds than with one.
+            bounds = np.array([AIR_HU - self.intercept, np.iinfo(np.int16).max], np.int16)
+            np.clip(values.view(np.int16), bounds[0], bounds[1], out=out)
             return np.add(out, np.int16(self.intercept), out=out) if self.intercept else out
         patterns = values.view(f"u{values.dtype.itemsize}")
         return _table(self, values.dtype, window).take(patterns, out=out, mode="wrap")
