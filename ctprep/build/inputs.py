@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from types import MappingProxyType
 from typing import NamedTuple
 
 from ctprep.build import recognition
+from ctprep.build.annotating import annotate, without_masks
 from ctprep.build.named_sources import NamedSource, given_sources, missing_source, own_sources
 from ctprep.errors import CtprepError
 from ctprep.masks.annotations import Annotations
@@ -53,7 +53,7 @@ class Inputs(NamedTuple):
     skipped: dict[str, Skipped]
     new_caches: dict[str, HeaderCache]  # by source
     notes: list[str]
-    annotations: Mapping[str, Annotations] = MappingProxyType({})  # by id, where there are any
+    annotations: Mapping[str, Annotations]  # by id, where there are any
 
     def problem(self, scan: SourceScan) -> str | None:
         """Why it must fail, where that is known before it is read."""
@@ -76,7 +76,7 @@ def find_inputs(
     named = (
         own_sources(history.recipe, history.location) if sources is None else given_sources(sources)
     )
-    search = _search(named, options.reading, workers, history, overwrite)
+    search = _search(named, options, workers, history, overwrite)
     recipe, found = search.recipe, search.found
     scans = [scan for source in found.values() for scan in source.scans]
     scans.sort(key=lambda scan: natural_key(scan.id))
@@ -109,8 +109,21 @@ def find_inputs(
     }
     replaced = [scan.id for scan, _ in recognition.replaced_scans(recipe, scans, places)]
     skipped = by_reason(search.skipped)
+    in_use = {i: each for i, each in read_options.items() if not metadata[i].retired}
+    annotations, more = annotate(
+        updated, scans, in_use, search.contents, options.masks, anonymous=bool(history.anonymity)
+    )
     return Inputs(
-        updated, metadata, scans, read_options, places, replaced, skipped, search.new_caches, notes
+        updated,
+        metadata,
+        scans,
+        read_options,
+        places,
+        replaced,
+        skipped,
+        search.new_caches,
+        notes + more,
+        annotations,
     )
 
 
@@ -121,18 +134,19 @@ class _Search:
     recipe: Recipe  # in which a source that has moved has its new path
     found: dict[str, FoundSource] = field(default_factory=dict)
     moved_from: dict[str, str] = field(default_factory=dict)  # by new path
+    contents: dict[str, Contents] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
     new_caches: dict[str, HeaderCache] = field(default_factory=dict)
 
 
 def _search(
     named: Mapping[str, NamedSource],
-    reading: ReadOptions,
+    options: InputOptions,
     workers: Workers,
     history: History,
     overwrite: bool,
 ) -> _Search:
-    search = _Search(history.recipe)
+    search, reading = _Search(history.recipe), options.reading
     for path, (listed, stands_for) in named.items():
         _refuse_inside(path, history.location)
         cached = HeaderCache() if overwrite else history.read_cache(path)
@@ -152,10 +166,13 @@ def _search(
         if stands_for and search.moved_from.get(path) != stands_for:
             raise missing_source(stands_for)
 
-        in_force = stated_over(known.get(path, SourceRecipe()).reading, stated)
+        before = known.get(path, SourceRecipe())
+        in_force = stated_over(before.reading, stated)
+        scans, skipped = without_masks(discover(in_force), path, before, options)
         manifests = None if listed is None else [each.table for each in listed]
-        search.found[path] = FoundSource(discover(in_force).scans, in_force, manifests)
-        search.skipped += discover(in_force).skipped
+        search.found[path] = FoundSource(scans, in_force, manifests)
+        search.skipped += skipped
+        search.contents[path] = contents
     return search
 
 

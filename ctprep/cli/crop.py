@@ -42,6 +42,16 @@ from ctprep.support import command
 @click.option("--spacing", metavar="native|MM|Z,Y,X", help="Store true volumes, never stretched.")
 @click.option("--shape", metavar="Z,Y,X", help="Then cut, or pad with air, around the centre.")
 @click.option("--crop-to", metavar="MASK", help="Crop to this mask's box and a margin of 10 mm.")
+@click.option(
+    "--masks",
+    metavar="[NAME=]PATH",
+    multiple=True,
+    help="A file, folder or zip of masks, named as their scans. `none` clears them.",
+)
+@click.option("--roi", metavar="NAME", multiple=True, help="A mask from RTSTRUCT or SEG files.")
+@click.option(
+    "--points", metavar="FILE", multiple=True, help="CSV or xlsx: scan, and x, y, z in mm."
+)
 @command.input_options
 @click.option("--anonymous-ids", is_flag=True, help="Store numbers in place of paths.")
 @click.option("--id-map", metavar="FILE", show_default="STORE.ids.csv", help="Where the paths go.")

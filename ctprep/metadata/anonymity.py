@@ -11,7 +11,9 @@ from ctprep.metadata.matching import ENDING, loose
 from ctprep.metadata.privacy import identifies, is_measurement
 from ctprep.metadata.recipe import (
     MANIFEST,
+    MASK,
     OWN_COLUMNS,
+    POSITION,
     Cells,
     KeptRow,
     KeptTable,
@@ -24,7 +26,7 @@ from ctprep.support.vocabulary import simplified
 
 TABLE = "a table"
 PATH = re.compile(r"[/\\].*[/\\]|^[/\\~]")
-ALWAYS_KEPT = {*ROLES, *OWN_COLUMNS, "reason"}
+ALWAYS_KEPT = {*ROLES, *OWN_COLUMNS, "reason", MASK, POSITION}
 
 
 class Anonymity(NamedTuple):

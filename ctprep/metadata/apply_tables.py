@@ -18,6 +18,7 @@ from ctprep.metadata.recipe import (
     LABELS,
     MANIFEST,
     MIGRATED,
+    POINTS,
     ColumnOptions,
     KeptTable,
     SourceRecipe,
@@ -51,13 +52,14 @@ def apply_tables(
     def bind(kind: str, tables: Sequence[UserTable], paths: Sequence[str]) -> None:
         present = Matcher([target for path in paths for target in found[path].present], patient_ids)
         former = Matcher([t for path in paths for t in _remembered(path, updated[path], aliases)])
-        binder = Binder(present, former, columns, anonymity is not None, patient_keys)
+        masks = {each for path in paths for each in updated[path].masks.masks or ()}
+        binder = Binder(present, former, columns, anonymity is not None, patient_keys, masks)
         bound = binder.bind(kind, tables)
         notes.extend(bound.notes)
         for path in paths:
             updated[path] = replace(_with_table(updated[path], kind, bound), columns=columns)
 
-    given = {LABELS: options.labels, EXCLUDE: options.exclude}
+    given = {LABELS: options.labels, EXCLUDE: options.exclude, POINTS: options.points}
     for path, targets in found.items():
         if targets.manifests:
             bind(MANIFEST, targets.manifests, [path])

@@ -1,21 +1,25 @@
 """Binding the rows of a user's tables to the scans of one run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
+from ctprep.masks.options import MaskSet
 from ctprep.metadata import labels
 from ctprep.metadata.kept_rows import keep_rows
 from ctprep.metadata.key_column import Match, key_advice, match_table, stated_column
+from ctprep.metadata.mask_column import mask_cell, mask_column
 from ctprep.metadata.matching import Choice, Matcher, row_key
 from ctprep.metadata.patient_column import header_key_or_id, names_real_patients
+from ctprep.metadata.points import group_points
 from ctprep.metadata.recipe import (
     EXCLUDE,
     LABELS,
     MANIFEST,
     OWN_COLUMNS,
+    POINTS,
     Cells,
     ColumnOptions,
     KeptRow,
@@ -45,10 +49,11 @@ class Binder(NamedTuple):
     options: ColumnOptions
     anonymous: bool
     patient_keys: Mapping[str, list[str]]  # as the recipe's tables hold them
+    masks: Collection[MaskSet]
 
     def bind(self, kind: str, tables: Sequence[UserTable]) -> Bound:
         """Several tables of one kind are joined."""
-        parts = [self._bind(kind, table) for table in tables]
+        parts = [self._points(t) if kind == POINTS else self._bind(kind, t) for t in tables]
         rows: dict[str, list[KeptRow]] = defaultdict(list)
         for part in parts:
             for scan_id, own in part.rows.items():
@@ -69,6 +74,14 @@ class Binder(NamedTuple):
             notes.append(f"{counted(len(absent), 'scan')} not in {names}: {some_of(absent)}.")
         return Bound(dict(rows), kept, notes)
 
+    def _points(self, table: UserTable) -> Bound:
+        groups = group_points(table, self.options.key, self.options.keep_column)
+        match = self._match(POINTS, groups.table)
+        rows, kept = keep_rows(
+            groups.table, match, lambda row: groups.cells[row.number], self.patient_keys
+        )
+        return Bound(rows, kept, [*table.notes, *groups.notes(match)])
+
     def _bind(self, kind: str, table: UserTable) -> Bound:
         match = self._match(kind, table)
         notes = [*table.notes, *_unmatched(table, match)]
@@ -82,6 +95,8 @@ class Binder(NamedTuple):
             )
             return Bound(rows, kept, notes)
 
+        mask = mask_column(table, self.masks)
+        table = replace(table, header=[column for column in table.header if column != mask])
         options = self.options if kind == LABELS else ColumnOptions()
         options = replace(options, keep_column=self.options.keep_column)
         trusted = OWN_COLUMNS if kind == MANIFEST else ()
@@ -90,7 +105,7 @@ class Binder(NamedTuple):
         if table.rows and (kind == LABELS or columns.withheld):
             notes += labels.column_notes(table, match, columns)
         unlabelled = any("label" not in t.fields for _, c in match.rows for t in c.targets)
-        if kind == LABELS and not header and unlabelled and not options.label_column:
+        if kind == LABELS and not (header or mask or options.label_column) and unlabelled:
             notes.append(labels.label_advice(table, columns))
 
         clears = ("label", "split") if kind == MANIFEST else ()
@@ -100,7 +115,7 @@ class Binder(NamedTuple):
             cells = {c: value for c, value in columns.cells(row).items() if value or c in clears}
             if hides and "patient" in cells:
                 cells["patient"] = header_key_or_id(cells["patient"], self.matcher)
-            return cells
+            return cells | mask_cell(table, row, mask)
 
         if match.by_slice:
             _require_one_label(table, match, lambda row: columns.cells(row).get("label"))

@@ -9,6 +9,7 @@ from ctprep.metadata.labels import is_yes_no
 from ctprep.metadata.recipe import (
     LABELS,
     MANIFEST,
+    MASK,
     MIGRATED,
     SCAN_OPTIONS,
     Cells,
@@ -84,7 +85,7 @@ def _cells(
         for row in scan.rows.get(kind, ()):
             for name, value in row.cells.items():
                 value = answers[kind].get(value, value) if name == "label" else value
-                if name in SCAN_OPTIONS and kind == MANIFEST:
+                if name == MASK or (name in SCAN_OPTIONS and kind == MANIFEST):
                     continue
                 if not value and said_by.get(name) is not None:
                     continue  # a manifest's empty cell clears only what a folder says

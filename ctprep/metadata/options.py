@@ -1,12 +1,14 @@
 """The input options that `crop`, `manifest` and `predict --source` share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 from ctprep.errors import CtprepError
+from ctprep.masks.options import MaskOptions
 from ctprep.metadata.key_column import stated_column
+from ctprep.metadata.points import read_points
 from ctprep.metadata.recipe import ColumnOptions
 from ctprep.metadata.table import UserTable, read_table
 from ctprep.params import ReadOptions
@@ -31,6 +33,8 @@ class InputOptions:
     labels: list[UserTable]
     exclude: list[UserTable]
     series: str | None
+    masks: MaskOptions
+    points: list[UserTable]
 
     @classmethod
     def of(
@@ -39,6 +43,9 @@ class InputOptions:
         labels: Path | Sequence[Path] | None = None,
         exclude: Path | Sequence[Path] | None = None,
         series: str | None = None,
+        masks: Path | Sequence[Path] | Mapping[str, Path] | None = None,
+        roi: str | Sequence[str] | None = None,
+        points: Path | Sequence[Path] | None = None,
         **others: Any,
     ) -> "InputOptions":
         """The tables are read at once, so that a wrong one is reported before any long search."""
@@ -50,10 +57,16 @@ class InputOptions:
             [read_table(path, known=known) for path in as_tuple(paths)]
             for paths in (labels, exclude)
         )
+        of_points = [read_points(path, known) for path in as_tuple(points)]
+        also = {"key": lists + of_points, "keep_column": of_points}
         for option, stated in names.items():
             for name in stated:
-                _require_column(option, name, tables + lists if option == "key" else tables)
-        return cls(ReadOptions(**others), ColumnOptions(**names), tables, lists, series)
+                _require_column(option, name, tables + also.get(option, []))
+        of_masks = MaskOptions.of(
+            masks if isinstance(masks, Mapping) else as_tuple(masks), as_tuple(roi)
+        )
+        reading, columns = ReadOptions(**others), ColumnOptions(**names)
+        return cls(reading, columns, tables, lists, series, of_masks, of_points)
 
 
 def _require_column(option: str, name: str, tables: list[UserTable]) -> None:

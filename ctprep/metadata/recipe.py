@@ -8,12 +8,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ctprep.identity import Marks
+from ctprep.masks.options import MaskOptions
 from ctprep.params import ReadOptions
 
 Cells = dict[str, str]
 
 # The kinds of table. A later one's cells come before an earlier one's.
 MIGRATED, MANIFEST, LABELS, EXCLUDE = "migrated", "manifest", "labels", "exclude"
+POINTS = "points"  # its cells belong to the points, and not to their scan
+# Kept cells that are no columns: the path of a row's mask, and the coordinates of its points.
+MASK, POSITION = "(mask)", "(position)"
+HIDDEN_PATH = "hidden"  # stands for a mask's path in an anonymous store
 # A manifest's own columns: what headers say, and how to read each scan.
 FROM_HEADERS = ("kernel", "thickness", "image_type", "body_part")
 SCAN_OPTIONS = ("hu_offset", "orientation")
@@ -88,6 +93,11 @@ class KnownScan:
         rows = self.rows.get(EXCLUDE)
         return rows[0].cells["reason"] if rows else None
 
+    def mask_rows(self) -> list[tuple[KeptRow, str]]:
+        """The rows that name a mask, each with its path."""
+        rows = (row for kind in sorted(self.rows) for row in self.rows[kind])
+        return [(row, row.cells[MASK]) for row in rows if MASK in row.cells]
+
 
 @dataclass(frozen=True)
 class SourceRecipe:
@@ -96,6 +106,7 @@ class SourceRecipe:
     columns: ColumnOptions = field(default_factory=ColumnOptions)
     tables: dict[str, KeptTable] = field(default_factory=dict)  # by kind
     listed_only: bool = False  # whether a manifest chooses its scans
+    masks: MaskOptions = field(default_factory=MaskOptions)
 
 
 @dataclass(frozen=True)

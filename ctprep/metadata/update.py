@@ -52,6 +52,7 @@ def update_recipe(
     for path, source in found.items():
         fields = _fields(path, source, anonymity is not None)
         rest = sources.get(path, SourceRecipe())
+        rest = replace(rest, masks=options.masks.over(rest.masks))
         sources[path] = _with_found(rest, source, fields, recipe, recognised)
         present = [_target(scan, fields[scan.id], aliases) for scan in source.scans]
         arrivals = [t for t in present if recognised.get(t.id) != (path, t.id)]

@@ -158,7 +158,7 @@ def _unreadable(name: str, error: Exception) -> BadSliceError:
 
 def _shape(data: bytes, name: str) -> tuple[int, int]:
     if not _is_plain_jpeg(data):
-        width, height = _open_other(data, name).size
+        width, height = open_picture(data, name).size
         return height, width
     import simplejpeg
 
@@ -178,7 +178,7 @@ def _decode_jpeg(data: bytes, name: str, out: np.ndarray) -> np.ndarray:
     return out
 
 
-def _open_other(data: bytes, name: str) -> "ImageFile":
+def open_picture(data: bytes, name: str) -> "ImageFile":
     """Parse the header alone, and hold it to the limits."""
     from PIL import Image
 
@@ -203,7 +203,7 @@ def _decode_other(data: bytes, name: str) -> np.ndarray:
     """Grey values, at the depth that the file has."""
     from PIL import ImageOps
 
-    image = _open_other(data, name)
+    image = open_picture(data, name)
     try:
         if image.mode in ("RGB", "RGBA", "LA") and ";16" in str(image.tile[:1]):
             return _decode_deep_colour(data)

@@ -15,6 +15,11 @@ from ctprep.sources.orientation import Reorientation
 from ctprep.volume import Volume
 
 
+def standard_axes(code: str) -> list[int]:
+    """Which of the axes that `code` describes become slice, row and column."""
+    return [[AXIS_OF[letter] for letter in code].index(axis) for axis in range(3)]
+
+
 def oriented(volume: Volume, stated: str | None) -> Volume:
     """`volume` in the standard view. Valid headers win over the `stated` code."""
     if volume.orientation is None:
@@ -31,7 +36,7 @@ class _Reoriented(Volume):
 
     def __init__(self, source: Volume, code: str, files: list[str]) -> None:
         self._source = source
-        self._axes = [[AXIS_OF[letter] for letter in code].index(axis) for axis in range(3)]
+        self._axes = standard_axes(code)
         self._step = 1 if "I" in code else -1
         self._turn = Reorientation(self._axes[1] > self._axes[2], "A" in code, "R" in code)
         lengths = (len(files), *source.shape)

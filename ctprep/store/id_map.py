@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ctprep.errors import CtprepError
 from ctprep.identity import uid_digest
 from ctprep.metadata.recipe import NO_SOURCE, KnownScan, Recipe, SourceRecipe
+from ctprep.store import mask_paths
 from ctprep.store.location import Location
 from ctprep.store.state import StoreState
 from ctprep.support.atomic import write_atomically
@@ -31,6 +32,7 @@ class MapRow(NamedTuple):
     failure: str = ""
     store: str = ""  # these two stand in the first row
     secret: str = ""
+    masks: str = ""  # where the masks of its source lie, and those that its rows name
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class IdMap:
                 if name not in aliases:
                     aliases[name] = f"scan-{next(numbers):06}"
                 row = MapRow(aliases[name], name, source, scan.path, layout, scan.failure or "")
+                row = row._replace(masks=mask_paths.paths_of(recipe.sources[source], scan))
                 if name == scan_id or row.scan not in rows:
                     rows[row.scan] = row
         return replace(self, rows=rows)
@@ -127,13 +130,14 @@ class IdMap:
             sources[name] = replace(
                 source, scans=scans, reading=replace(source.reading, layout=None)
             )
-        return replace(recipe, sources=sources, map_id=self.id)
+        return mask_paths.hidden(replace(recipe, sources=sources, map_id=self.id))
 
     def revealed(self, recipe: Recipe) -> Recipe:
         originals = {alias: row.original for alias, row in self.rows.items()}
         sources: dict[str, SourceRecipe] = {}
-        for name, source in recipe.sources.items():
-            rows = [self.row(alias) for alias in source.scans]
+        for name, stored in recipe.sources.items():
+            rows = [self.row(alias) for alias in stored.scans]
+            source = mask_paths.revealed(stored, [row.masks for row in rows])
             scans = {
                 row.original: _renamed(scan, originals, row.path, row.failure or None)
                 for row, scan in zip(rows, source.scans.values(), strict=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ctprep.identity import Marks
+from ctprep.masks.options import MaskOptions, MaskSet
 from ctprep.metadata.recipe import (
     ColumnOptions,
     KeptRow,
@@ -56,7 +57,13 @@ def _source(source: dict[str, Any], tables: list[KeptTable]) -> SourceRecipe:
         ColumnOptions(**{name: tuple(names) for name, names in source["columns"].items()}),
         {kind: tables[number] for kind, number in source["tables"].items()},
         source["listed_only"],
+        _masks(**source["masks"]),
     )
+
+
+def _masks(masks: list[list[str]] | None, roi: list[str] | None) -> MaskOptions:
+    sets = None if masks is None else tuple(MaskSet(*each) for each in masks)
+    return MaskOptions(sets, _tupled(roi))
 
 
 def _scan(scan: dict[str, Any]) -> KnownScan:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ctprep.volume import HuScale
 
-SKIP_REASON = "label masks, which are not scans"
+SKIP_REASON = "label masks, which are stored with --masks PATH"
 # TotalSegmentator has 117 labels, while a picture uses nearly all of its 256 grey levels.
 MOST_LABELS = 160
 # Up to this many values are labels even if they change at every voxel, as in a mask of vessels.
