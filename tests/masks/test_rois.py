@@ -15,12 +15,13 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_files import COLUMN_MM, GAP_MM, IDENTITY, ORIGIN, ROOT_UID, ROW_MM, save, series
-from helpers import SHARED
+from helpers import SHARED, run
 from matplotlib.path import Path as Polygon
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
+import ctprep
 from ctprep.errors import CtprepError, ScanError
 from ctprep.masks.dicom import find_rois, polygons
 from ctprep.params import STANDARD_WINDOW, ReadOptions
@@ -157,6 +158,9 @@ def test_the_ibsi_contours_and_a_seg_give_its_nifti_mask():
     expected = np.asarray(image.dataobj, np.uint8).T[::-1, ::-1, ::-1]
     assert expected.sum() == 125_256
     assert_marked(read("GTV-1", source=IBSI), expected)
+    run("crop", "ibsi/dicom", "--store", "ibsi.zarr", "--hu", "--roi", "GTV-1", "--jobs", 1)
+    (scan,) = ctprep.open("ibsi.zarr")
+    np.testing.assert_array_equal(scan.restore(scan.read_mask("GTV-1")), expected)
 
     images = [*map(pydicom.dcmread, Path("ibsi/dicom/image").iterdir())]
     images.sort(key=lambda each: -each.ImagePositionPatient[2])
@@ -486,6 +490,19 @@ def test_a_seg_on_another_grid_is_placed_by_its_geometry():
         values,
         pixel_measures=highdicom.PixelMeasuresSequence((COLUMN_MM / 3, ROW_MM), GAP_MM),
         plane_orientation=highdicom.PlaneOrientationSequence("PATIENT", [0, -1, 0, 1, 0, 0]),
+        plane_positions=[highdicom.PlanePositionSequence("PATIENT", start) for start in starts],
+    )
+    write(ct(), dataset)
+    assert_marked(read())
+
+
+def test_a_seg_of_sagittal_frames_is_placed_by_its_geometry():
+    starts = in_patient(0, [(0, column) for column in range(SHAPE[2])])
+    dataset = seg(
+        ct(),
+        MARKED.transpose(2, 0, 1),
+        pixel_measures=highdicom.PixelMeasuresSequence((GAP_MM, ROW_MM), COLUMN_MM),
+        plane_orientation=highdicom.PlaneOrientationSequence("PATIENT", [0, 1, 0, 0, 0, -1]),
         plane_positions=[highdicom.PlanePositionSequence("PATIENT", start) for start in starts],
     )
     write(ct(), dataset)

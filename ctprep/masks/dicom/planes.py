@@ -14,6 +14,7 @@ SAME_PLANE_MM = 0.06  # some writers round positions to a tenth of a millimetre
 ON_SLICE = 0.25  # a plane this near to a slice, as a share of the gap between slices, is on it
 THICKEST_PLANE_MM = 10  # planes further apart than this are separate islands
 ELSEWHERE = "lies outside the scan, so it was probably drawn on another one"
+CONVERT = "convert it to NIfTI, as with 3D Slicer, and pass it with --masks"
 NO_VOXEL = "holds the centre of no voxel: it is too small, or lies between two slices"
 
 
@@ -41,10 +42,7 @@ class Planes(NamedTuple):
 def scan_coordinates(geometry: Geometry) -> np.ndarray:
     """`points @ result` gives depth in millimetres, which grows from slice to slice, then row and
     column in pixels. All count from the patient's origin, since slices may be shifted by tilt."""
-    normal = np.cross(geometry.down, geometry.right)
-    way = (geometry.positions[-1] - geometry.positions[0]) @ normal
-    normal = normal * np.copysign(1, way) / np.linalg.norm(normal)
-    return np.linalg.inv(np.stack([normal, geometry.down, geometry.right]))
+    return np.linalg.inv([geometry.normal, geometry.down, geometry.right])
 
 
 def slice_gap(geometry: Geometry) -> float:
@@ -60,12 +58,8 @@ def group_planes(depths: np.ndarray, slant: float) -> tuple[np.ndarray, list[np.
     return np.array([depths[each[0]] + depths[each[-1]] for each in members]) / 2, members
 
 
-def check_parallel(slant: float, geometry: Geometry) -> None:
-    if slant > slice_gap(geometry) / 2:
-        raise RoiError(
-            "is drawn in planes that are not parallel to the scan's slices; convert it to NIfTI, "
-            "as with 3D Slicer, and pass it with --masks"
-        )
+def is_parallel(slant: float, geometry: Geometry) -> bool:
+    return slant <= slice_gap(geometry) / 2
 
 
 def check_extent(rows: float, columns: float) -> None:
@@ -73,7 +67,7 @@ def check_extent(rows: float, columns: float) -> None:
         raise RoiError("is far larger than any scan, so its coordinates are wrong; export it again")
 
 
-def place(
+def place_planes(
     planes: Planes, geometry: Geometry, shape: tuple[int, int], is_direct: bool
 ) -> SourceMask:
     """`is_direct` says that the ROI was drawn on this very scan."""

@@ -48,7 +48,7 @@ class RoiReader:
         return mask
 
     def _read(self, roi: RoiInFile, volume: Volume) -> SourceMask:
-        from ctprep.masks.dicom.planes import RoiError, place
+        from ctprep.masks.dicom.planes import RoiError
         from ctprep.masks.dicom.rtstruct import read_contours
         from ctprep.masks.dicom.seg import read_segment
 
@@ -59,8 +59,7 @@ class RoiReader:
                         "cannot be placed, as the scan has no usable position or spacing"
                     )
                 read = read_segment if "SegmentSequence" in dataset else read_contours
-                planes = read(dataset, rest, roi.number, volume.geometry)
-                return place(planes, volume.geometry, volume.shape, roi.is_direct)
+                return read(dataset, rest, roi.number, volume.geometry, volume.shape, roi.is_direct)
             except RoiError as error:
                 raise ScanError(f"the ROI {self.name!r} in {roi.path} {error}") from None
 

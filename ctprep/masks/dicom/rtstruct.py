@@ -7,15 +7,18 @@ from typing import IO
 import numpy as np
 from pydicom import Dataset
 
+from ctprep.masks.annotations import SourceMask
 from ctprep.masks.dicom import polygons
 from ctprep.masks.dicom.contour_data import contours_of, points
 from ctprep.masks.dicom.planes import (
+    CONVERT,
     Patch,
     Planes,
     RoiError,
     check_extent,
-    check_parallel,
     group_planes,
+    is_parallel,
+    place_planes,
     scan_coordinates,
 )
 from ctprep.volume import Geometry
@@ -26,7 +29,14 @@ SLICES_AT_ONCE = 16
 ROUNDING = 0.02  # pixels; coordinates are often written to a hundredth of a millimetre
 
 
-def read_contours(header: Dataset, rest: IO[bytes], number: int, geometry: Geometry) -> Planes:
+def read_contours(
+    header: Dataset,
+    rest: IO[bytes],
+    number: int,
+    geometry: Geometry,
+    shape: tuple[int, int],
+    is_direct: bool,
+) -> SourceMask:
     to_scan, kinds, contours = scan_coordinates(geometry).T, set(), []
     for kind, data in contours_of(rest, number, bool(header.original_encoding[1])):
         kinds.add(kind)
@@ -39,10 +49,12 @@ def read_contours(header: Dataset, rest: IO[bytes], number: int, geometry: Geome
     lowest = np.array([each[0].min() for each in contours])
     highest = np.array([each[0].max() for each in contours])
     slant = (highest - lowest).max(initial=0)
-    check_parallel(slant, geometry)
+    if not is_parallel(slant, geometry):
+        raise RoiError(f"has contours that are not parallel to the scan's slices; {CONVERT}")
     depths, members = group_planes((lowest + highest) / 2, slant)
     by_plane = [[contours[index][1:] for index in each] for each in members]
-    return Planes(depths, partial(_draw, by_plane, XOR in kinds))
+    planes = Planes(depths, partial(_draw, by_plane, XOR in kinds))
+    return place_planes(planes, geometry, shape, is_direct)
 
 
 def _draw(
