@@ -122,9 +122,11 @@ def _same_pixels(
     params = replace(params, hu=False, hu_window=STANDARD_WINDOW)
     options = replace(options, skip_bad_slices=True)
     thumbnails = shrink(read_and_measure(scan, params, options, threads=threads)[1].small)
-    # A scan that lay the wrong way may have been turned and saved again.
+    # A scan that lay the wrong way may have been turned and saved again. That is too slow to
+    # try against many.
     turned = [np.rot90(thumbnails, turns, (1, 2)) for turns in range(4)]
-    views = [*turned, *(view[:, :, ::-1] for view in turned)]
+    mirrored = [view[:, :, ::-1] for view in turned]
+    views = [*turned, *mirrored] if len(stored) == 1 else [thumbnails]
 
     def compare(other: Scan) -> bool | None:
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from ctprep.build import recognition
+from ctprep.build import recognition, refusals
 from ctprep.build.annotating import annotate, without_masks
 from ctprep.build.named_sources import NamedSource, given_sources, missing_source, own_sources
 from ctprep.errors import CtprepError
@@ -18,7 +18,7 @@ from ctprep.metadata.folder_names import layout_advice, patient_advice
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.options import InputOptions, stated_over
 from ctprep.metadata.patient_links import joined, link_patients, patients_in
-from ctprep.metadata.recipe import Recipe, SourceRecipe
+from ctprep.metadata.recipe import LABELS, MIGRATED, Recipe, SourceRecipe
 from ctprep.metadata.update import FoundSource, Place, update_recipe
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents, read_contents
@@ -26,7 +26,7 @@ from ctprep.sources.dicom.reader import SeriesReader
 from ctprep.sources.discovery import Discovery, find_scans
 from ctprep.sources.headers import HeaderCache
 from ctprep.sources.scan import Skipped, SourceScan, by_reason
-from ctprep.support.text import natural_key
+from ctprep.support.text import counted, natural_key, some_of
 from ctprep.support.workers import Workers
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -81,13 +81,13 @@ def find_inputs(
     scans = [scan for source in found.values() for scan in source.scans]
     scans.sort(key=lambda scan: natural_key(scan.id))
 
-    recognition.refuse_repeats(scans, [])
+    refusals.refuse_repeats(scans, [])
     leaving = recipe.sources if overwrite else found
     places = recognition.recognise(recipe, scans, leaving, history.compare)
     if not overwrite:
         by_source = {path: source.scans for path, source in found.items()}
-        recognition.refuse_losses(recipe, by_source, places, search.moved_from)
-        recognition.refuse_repeats(scans, recognition.left_in_place(recipe, found, places))
+        refusals.refuse_losses(recipe, by_source, places, search.moved_from)
+        refusals.refuse_repeats(scans, refusals.left_in_place(recipe, found, places))
     if not scans:
         raise _nothing_found(named, search.skipped)
 
@@ -101,6 +101,11 @@ def find_inputs(
     updated = _with_links(updated, recipe, lambda: readable_ids(unread, history) | own_ids())
 
     metadata = describe(updated)
+    if sources is None and history.recipe.sources:
+        notes.insert(0, f"No SOURCE was named, so the store's own were read: {some_of([*found])}.")
+    if not options.labels:
+        arrivals = [s for s in scans if s.id not in places and not metadata[s.id].retired]
+        notes += _without_rows(arrivals, updated, recipe)
     for path, source in found.items():
         notes += _layout_advice(path, source, metadata, anonymous=history.anonymity is not None)
     read_options = {
@@ -179,6 +184,23 @@ def _search(
 def _refuse_inside(source: str, store: str | None) -> None:
     if store and (os.path.realpath(source) + os.sep).startswith(store + os.sep):
         raise CtprepError(f"the source {source} lies in the store; choose another --store")
+
+
+def _without_rows(arrivals: list[SourceScan], recipe: Recipe, before: Recipe) -> list[str]:
+    """A new scan that misses its row has no split, and so may be trained on."""
+    kinds = {LABELS, MIGRATED}
+    tabled = {path for path, _, scan in before.scans() if not kinds.isdisjoint(scan.rows)}
+    missed = [
+        scan.id
+        for scan in arrivals
+        if scan.source in tabled and not recipe.sources[scan.source].scans[scan.id].rows
+    ]
+    if not missed:
+        return []
+    return [
+        f"The tables of earlier runs give no row to {counted(len(missed), 'new scan')}: "
+        f"{some_of(missed)}. If they should, pass --labels and --exclude again."
+    ]
 
 
 def _layout_advice(

@@ -1,20 +1,20 @@
 """Which of the scans found the recipe knows already, here or in another place."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
-from ctprep.errors import CtprepError
 from ctprep.identity import Marks, same_scan
-from ctprep.metadata.matching import loose
+from ctprep.metadata.matching import row_key
 from ctprep.metadata.recipe import NO_SOURCE, KnownScan, Recipe, SourceRecipe
 from ctprep.metadata.update import Place
 from ctprep.sources.scan import SourceScan
-from ctprep.support.text import counted, some_of
 
 SCANS_SAMPLED = 5
-MOST_CANDIDATES = 8
+MOST_CANDIDATES = 32  # the known scans whose pixels a new one is compared with
 
 
 class Known(NamedTuple):
@@ -23,6 +23,7 @@ class Known(NamedTuple):
     scan: KnownScan
 
 
+Named = TypeVar("Named", SourceScan, Known)
 Pair = tuple[SourceScan, Known]
 # Whether each pair has the same pixels; None where either side has none to compare.
 ComparePixels = Callable[[Sequence[Pair]], list[bool | None]]
@@ -65,79 +66,103 @@ def recognise(
 
     A scan of a source that is not in `read` has moved only if its place is empty.
     """
-    known = {scan_id: Known(source, scan_id, scan) for source, scan_id, scan in recipe.scans()}
-    found = {scan.id: scan for scan in scans}
-    places: dict[str, Place] = {}
-
-    def accept(pairs: list[Pair]) -> None:
-        for scan, before in pairs:
-            places[scan.id] = (before.source, before.id)
-            del found[scan.id], known[before.id]
-
-    def alike(key: Callable[[str, Marks], Hashable]) -> list[tuple[list, list]]:
-        """The scans left, and the known ones that have left their place, grouped by `key`."""
-        groups: dict[Hashable, tuple[list, list]] = defaultdict(lambda: ([], []))
-        for scan in found.values():
-            groups[key(scan.id, scan.marks)][0].append(scan)
-        for each in known.values() if found else ():
-            group = groups.get(key(each.id, each.scan.marks))
-            if group and (each.source in read or not _is_in_place(each)):
-                group[1].append(each)
-        return [group for value, group in groups.items() if value and group[1]]
-
-    same_id = [(scan, known[scan.id]) for scan in scans if scan.id in known]
-    accept([(s, k) for s, k in same_id if s.source == k.source and s.marks == k.scan.marks])
+    pairing = _Pairing(recipe, scans, read, compare)
+    pairing.accept(
+        (scan, known)
+        for scan, known in pairing.same_ids()
+        if (scan.source, scan.marks) == (known.source, known.scan.marks)
+    )
     for mark in ("fingerprint", "series"):
-        groups = alike(lambda _, marks, mark=mark: getattr(marks, mark))  # type: ignore[misc]
+        groups = pairing.alike(attrgetter(mark))
         pairs = [(new[0], old[0]) for new, old in groups if len(new) == len(old) == 1]
-        accept(_confirmed(pairs, compare, lambda scan, before: before.source == NO_SOURCE))
+        pairing.confirm(pairs, in_doubt=lambda scan, known: known.source == NO_SOURCE)
 
     # What was never stored has no pixels to compare, and is taken for what stands in its place.
-    pairs = [(scan, known[scan.id]) for scan in found.values() if scan.id in known]
-    accept(_confirmed(pairs, compare, lambda s, before: before.source in (s.source, NO_SOURCE)))
+    same_ids = pairing.same_ids()
+    pairing.confirm(same_ids, in_doubt=lambda scan, known: known.source in (scan.source, NO_SOURCE))
 
     # A copy has new times. It is looked for only where a table's rows depend on it.
-    pairs = []
-    for new, old in alike(lambda _, marks: marks.slices):
-        old = [before for before in old if before.scan.rows]
-        by_name = defaultdict(list)
-        for before in old:
-            by_name[os.path.basename(before.id)].append(before)
-        for scan in new:
-            near = [k for k in old[:MOST_CANDIDATES] if k.source == scan.source]
-            pairs += [(scan, before) for before in by_name[os.path.basename(scan.id)] or near]
-    for scan, before in _confirmed(pairs, compare, lambda scan, before: False):
-        if scan.id in found and before.id in known:
-            accept([(scan, before)])
+    by_length = attrgetter("slices")
+    pairs = [pair for group in pairing.alike(by_length) for pair in _possible_copies(*group)]
+    pairing.confirm(pairs, in_doubt=lambda scan, known: False)
 
     # An excluded scan may never have been stored. In doubt its namesake stays out, and is named.
-    pairs = []
-    for new, old in alike(lambda scan_id, marks: (_path_from_end(scan_id)[0], marks.slices)):
-        excluded = [k for k in old if k.scan.exclusion and not k.scan.is_gone]
-        pairs += [(scan, before) for before in excluded for scan in _nearest(new, before)]
-    for scan, before in _confirmed(pairs, compare, lambda scan, before: True):
-        if scan.id in found and before.id in known:
-            accept([(scan, before)])
-    return places
+    pairs = [pair for group in pairing.alike(by_length) for pair in _namesakes_of_excluded(*group)]
+    pairing.confirm(pairs, in_doubt=lambda scan, known: True)
+    return pairing.places
 
 
-def _path_from_end(scan_id: str) -> list[str]:
-    return loose(scan_id).split("/")[::-1]
+class _Pairing:
+    """The scans found and the scans known. Each is taken out once it has its partner."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        scans: Sequence[SourceScan],
+        read: Collection[str],
+        compare: ComparePixels,
+    ) -> None:
+        self._known = {each[1]: Known(*each) for each in recipe.scans()}
+        self._found = {scan.id: scan for scan in scans}
+        self._read, self._compare = read, compare
+        self.places: dict[str, Place] = {}
+
+    def same_ids(self) -> list[Pair]:
+        return [(scan, self._known[i]) for i, scan in self._found.items() if i in self._known]
+
+    def alike(self, key: Callable[[Marks], Hashable]) -> list[tuple[list[SourceScan], list[Known]]]:
+        """The scans found, and the known ones that have left their place, grouped by `key`."""
+        groups: dict[Hashable, tuple[list, list]] = defaultdict(lambda: ([], []))
+        for scan in self._found.values():
+            groups[key(scan.marks)][0].append(scan)
+        for known in self._known.values():
+            group = groups.get(key(known.scan.marks))
+            if group and (known.source in self._read or not _is_in_place(known)):
+                group[1].append(known)
+        return [group for value, group in groups.items() if value and group[1]]
+
+    def confirm(self, pairs: list[Pair], in_doubt: Callable[[SourceScan, Known], bool]) -> None:
+        """Accept the pairs that are one scan. `in_doubt` decides where nothing else can."""
+        verdicts = zip(pairs, _verdicts(pairs, self._compare), strict=True)
+        self.accept(pair for pair, same in verdicts if (in_doubt(*pair) if same is None else same))
+
+    def accept(self, pairs: Iterable[Pair]) -> None:
+        for scan, known in pairs:
+            if scan.id in self._found and known.id in self._known:
+                self.places[scan.id] = (known.source, known.id)
+                del self._found[scan.id], self._known[known.id]
 
 
-def _nearest(scans: Sequence[SourceScan], known: Known) -> list[SourceScan]:
-    """The scan whose id ends most like the known one's, unless several do so equally."""
-    for length, end in enumerate(_path_from_end(known.id)):
-        if len(scans) > 1:
-            scans = [scan for scan in scans if _path_from_end(scan.id)[length:][:1] == [end]]
-    return list(scans) if len(scans) == 1 else []
+def _possible_copies(new: list[SourceScan], old: list[Known]) -> Iterator[Pair]:
+    """Those whose ids end most alike come first. Without a namesake, any of its source may do."""
+    old = [known for known in old if known.scan.rows]
+    by_ending, by_source = _by_ending(old), defaultdict(list)
+    for known in old:
+        by_source[known.source].append(known)
+    for scan in new:
+        namesakes = (by_ending[end][:MOST_CANDIDATES] for end in row_key(scan.id).ends)
+        candidates = {known.id: known for each in namesakes for known in each}
+        for known in islice(candidates.values() or by_source[scan.source], MOST_CANDIDATES):
+            yield scan, known
 
 
-def _confirmed(
-    pairs: list[Pair], compare: ComparePixels, if_unknown: Callable[[SourceScan, Known], bool]
-) -> list[Pair]:
-    verdicts = zip(pairs, _verdicts(pairs, compare), strict=True)
-    return [pair for pair, same in verdicts if same or (same is None and if_unknown(*pair))]
+def _namesakes_of_excluded(new: list[SourceScan], old: list[Known]) -> Iterator[Pair]:
+    """The scan whose id ends most like the excluded one's, unless several do so equally."""
+    by_ending = _by_ending(new)
+    for known in old:
+        if known.scan.exclusion and not known.scan.is_gone:
+            nearest = next(filter(None, map(by_ending.get, row_key(known.id).ends)), [])
+            if len(nearest) == 1:
+                yield nearest[0], known
+
+
+def _by_ending(scans: Sequence[Named]) -> dict[str, list[Named]]:
+    """`a/b.nii` is found under `a/b` and under `b`."""
+    index = defaultdict(list)
+    for scan in scans:
+        for ending in row_key(scan.id).ends:
+            index[ending].append(scan)
+    return index
 
 
 def _is_in_place(known: Known) -> bool:
@@ -153,72 +178,3 @@ def replaced_scans(
     known = {scan_id: Known(source, scan_id, scan) for source, scan_id, scan in recipe.scans()}
     elsewhere = {scan_id for _, scan_id in places.values()}
     return [(s, known[s.id]) for s in scans if s.id in known and s.id not in elsewhere]
-
-
-def left_in_place(
-    recipe: Recipe, read: Collection[str], places: Mapping[str, Place]
-) -> list[Known]:
-    """The scans of the sources that were not read, but for those that have moved or gone."""
-    moved = set(places.values())
-    return [
-        Known(source, scan_id, scan)
-        for source, scan_id, scan in recipe.scans()
-        if source != NO_SOURCE and source not in read
-        if (source, scan_id) not in moved and not scan.is_gone
-    ]
-
-
-def refuse_losses(
-    recipe: Recipe,
-    found: Mapping[str, Sequence[SourceScan]],
-    places: Mapping[str, Place],
-    moved_from: Mapping[str, str],
-) -> None:
-    """Refuse a run that looks like a wrong or unmounted disk, before it costs the store's scans."""
-    scans = [scan for each in found.values() for scan in each]
-    lost = defaultdict(list)
-    for scan, before in replaced_scans(recipe, scans, places):
-        if not before.scan.is_gone:
-            if before.source not in found or before.source in moved_from:
-                raise clash(scan.id, moved_from.get(before.source, before.source), scan.source)
-            lost[before.source].append(scan.id)
-    kept = Counter(source for source, _ in places.values())
-    for path, now in found.items():
-        before_run = recipe.sources.get(path, SourceRecipe()).scans.values()
-        had = sum(not scan.is_gone for scan in before_run)
-        if had and path not in kept and not any(scan.reader for scan in now):
-            raise CtprepError(
-                f"found no scans in {path}, where the store has {had:,}. Is its disk mounted? To "
-                "take scans out of the store, list them for --exclude"
-            )
-        if len(lost[path]) > max(1, kept[path]):
-            raise CtprepError(
-                f"{path} holds {counted(len(lost[path]), 'other scan')} under the ids of the "
-                f"store's: {some_of(lost[path])}. Is it another disk? Crop it into another "
-                "--store, or pass --overwrite to replace the store's scans"
-            )
-
-
-def clash(scan_id: str, first: str, second: str) -> CtprepError:
-    return CtprepError(
-        f"the id {scan_id} names a scan in {first} and another in {second}. Give a SOURCE that "
-        "holds both, so that their ids differ (with --overwrite, if the store has either), or "
-        "use two stores"
-    )
-
-
-def refuse_repeats(scans: Sequence[SourceScan], others: Sequence[Known]) -> None:
-    """Refuse one id for two scans, and one scan under two ids, as overlapping sources give."""
-    by_id: dict[str, str] = {}
-    by_place = {os.path.join(k.source, k.scan.path).rstrip("/"): k[:2] for k in others}
-    for scan in scans:
-        if scan.id in by_id:
-            raise clash(scan.id, by_id[scan.id], scan.source)
-        by_id[scan.id] = scan.source
-        place = os.path.join(scan.source, scan.path).rstrip("/")
-        source, scan_id = by_place.setdefault(place, (scan.source, scan.id))
-        if source != scan.source:
-            raise CtprepError(
-                f"{scan_id} in {source} and {scan.id} in {scan.source} are the same files. Give "
-                "only one of the two SOURCEs; to change from one to the other, add --overwrite"
-            )

@@ -142,12 +142,9 @@ def summary_of(
     before, passed_over = past.recipe.excluded(), passed_over_in(found)
     origins = {scan_id: old_id for scan_id, (_, old_id) in found.recognised.items()}
     moved = {old_id: scan_id for scan_id, old_id in origins.items() if old_id != scan_id}
-    replaced = set(found.replaced)
 
     notes = _listed([f"{old} to {new}" for old, new in moved.items()], "moved")
     notes += _listed(found.replaced, "replaced by other scans, which inherit no table's rows")
-    if any(scan.rows for _, scan_id, scan in past.recipe.scans() if scan_id in replaced):
-        notes.append("If the earlier rows still apply, pass --labels and --exclude again.")
     back = [i for i, old_id in origins.items() if old_id in before and i not in excluded]
     notes += _listed(
         back, "no longer excluded, as a new list replaces the old", MOST_LINES_OF_A_KIND

@@ -48,12 +48,14 @@ def apply_tables(
     columns = _columns_in_force([sources[path].columns for path in found], options)
     earlier = [table for source in sources.values() for table in source.tables.values()]
     patient_keys = {ids: keys for table in earlier for ids, keys in table.patient_keys.items()}
+    has_others = any(path and path not in found and part.scans for path, part in sources.items())
 
     def bind(kind: str, tables: Sequence[UserTable], paths: Sequence[str]) -> None:
         present = Matcher([target for path in paths for target in found[path].present], patient_ids)
-        former = Matcher([t for path in paths for t in _remembered(path, updated[path], aliases)])
+        former = Matcher([t for p in paths for t in _remembered(p, updated[p], kind, aliases)])
         masks = {each for path in paths for each in updated[path].masks.masks or ()}
-        binder = Binder(present, former, columns, anonymity is not None, patient_keys, masks)
+        anonymous = anonymity is not None
+        binder = Binder(present, former, columns, anonymous, patient_keys, masks, has_others)
         bound = binder.bind(kind, tables)
         notes.extend(bound.notes)
         for path in paths:
@@ -70,31 +72,14 @@ def apply_tables(
     for kind, tables in given.items():
         if tables:
             bind(kind, tables, list(found))
-    return updated, notes + _rows_not_kept(updated, found, given)
-
-
-def _rows_not_kept(
-    sources: Mapping[str, SourceRecipe],
-    found: Mapping[str, SourceTargets],
-    given: Mapping[str, Sequence[UserTable]],
-) -> list[str]:
-    """Notes for where a new scan may miss its row, and so its split or its exclusion."""
-    notes = []
-    for path, source in sources.items():
-        options = [f"--{kind}" for kind in given if not given[kind] and _waits(source, kind)]
-        if options and not source.scans:
+    for path, source in updated.items():
+        lost = [f"--{kind}" for kind in given if not given[kind] and _waits(source, kind)]
+        if lost and not source.scans:
             notes.append(
                 f"All scans have moved from {path}, and have kept their rows. Pass "
-                f"{' and '.join(options)} again for any other scans that those tables name."
+                f"{' and '.join(lost)} again for any other scans that those tables name."
             )
-        if path in found and MIGRATED in source.tables and not found[path].manifests:
-            new = [t.id for t in found[path].arrivals if not source.scans[t.id].rows]
-            if new and not source.listed_only and any(s.rows for s in source.scans.values()):
-                notes.append(
-                    f"{counted(len(new), 'new scan')} ({some_of(new)}) got no row from the tables "
-                    "or manifest of earlier runs, which this store did not keep. Give those again."
-                )
-    return notes
+    return updated, notes
 
 
 def _waits(source: SourceRecipe, kind: str) -> bool:
@@ -116,11 +101,14 @@ def _digest_of(table: KeptTable, anonymity: Anonymity | None) -> Callable[[str],
     return uid_digest
 
 
-def _remembered(path: str, source: SourceRecipe, aliases: Mapping[str, str]) -> list[Target]:
+def _remembered(
+    path: str, source: SourceRecipe, kind: str, aliases: Mapping[str, str]
+) -> list[Target]:
+    """A manifest must name a scan where it lies now, since its cells overrule the folders."""
     return [
         Target(scan_id, (name, aliases.get(name, name)), name.partition("#")[0], path, scan.fields)
         for scan_id, scan in source.scans.items()
-        for name in scan.former_ids + [scan_id] * scan.is_gone
+        for name in scan.former_ids * (kind != MANIFEST) + [scan_id] * scan.is_gone
     ]
 
 
@@ -148,6 +136,6 @@ def _with_arrivals(
     if missed and not table.is_whole:
         raise CtprepError(
             f"{counted(len(missed), 'new scan')} ({some_of(missed)}) may be in the --{kind} table "
-            f"of an earlier run, which had too many other rows to keep. Pass --{kind} again"
+            f"of an earlier run, whose other rows could not be kept. Pass --{kind} again"
         )
     return replace(source, scans=scans, tables=source.tables | {kind: table})

@@ -32,6 +32,9 @@ from ctprep.support.text import counted, some_of
 from ctprep.support.vocabulary import simplified
 
 MOST_ROWS_NAMED = 10
+OTHER_SOURCES = (
+    "A table applies only to the SOURCEs named. To apply it to the whole store, name none."
+)
 REASONS = ("reason", "why", "note", "comment")
 
 
@@ -50,6 +53,7 @@ class Binder(NamedTuple):
     anonymous: bool
     patient_keys: Mapping[str, list[str]]  # as the recipe's tables hold them
     masks: Collection[MaskSet]
+    has_other_sources: bool  # whether the store has sources that this run does not read
 
     def bind(self, kind: str, tables: Sequence[UserTable]) -> Bound:
         """Several tables of one kind are joined."""
@@ -85,6 +89,8 @@ class Binder(NamedTuple):
     def _bind(self, kind: str, table: UserTable) -> Bound:
         match = self._match(kind, table)
         notes = [*table.notes, *_unmatched(table, match)]
+        if match.unmatched and self.has_other_sources:
+            notes.append(OTHER_SOURCES)
         if kind == EXCLUDE:
             reason = stated_column(table, REASONS) or ""
             rows, kept = keep_rows(
@@ -156,6 +162,7 @@ class Binder(NamedTuple):
             raise CtprepError(
                 f"no {match.column} of {table.name} matches a scan, starting with "
                 f"{_named(table, match, match.unmatched[0])}. {key_advice(table, self.matcher)}"
+                + (f". {OTHER_SOURCES}" if self.has_other_sources else "")
             )
         return match
 

@@ -112,7 +112,10 @@ def _conflict(
 ) -> CtprepError:
     start = f"{row} gives {scan_id} the {name} {value!r}, and"
     if other is not None:
-        return CtprepError(f"{start} {other} gives it {earlier!r}; correct one of the two rows")
+        return CtprepError(
+            f"{start} {other} gives it {earlier!r}; correct one of the two rows, "
+            "and pass the table again"
+        )
     return CtprepError(
         f"{start} its folder says {earlier!r}. Correct the row and pass --labels again, or move "
         f"the scan. If the folders do not mean a {name}, pass --layout with * in their place"

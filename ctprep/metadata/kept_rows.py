@@ -38,7 +38,8 @@ def keep_rows(
         return _Pending(KeptRow(name, row.number, cells_of(row)), choice)
 
     matched = [pending(row, choice) for row, choice in match.rows]
-    is_whole = len(match.unmatched) <= MOST_WAITING_ROWS
+    # A row that names a slice's file cannot be matched later.
+    is_whole = len(match.unmatched) <= (0 if match.by_slice else MOST_WAITING_ROWS)
     unmatched = match.unmatched if is_whole else []
     spare = [pending(row, Choice([], [_own_key(row, match)])) for row in unmatched]
     ids, spare_ids = _plain_ids(matched, hide_patients), _plain_ids(spare, hide_patients)

@@ -173,7 +173,9 @@ def label_advice(table: UserTable, columns: Columns) -> str:
     values = {c: {row.cells[c] for row in table.rows[:ROWS_JUDGED]} - {""} for c in columns.others}
     likely = [header for header, cells in values.items() if 1 < len(cells) <= MOST_CLASSES]
     likely.sort(key=lambda header: not is_yes_no(values[header]))
-    example = shlex.quote(next(iter([*likely, *values]), "COLUMN"))
+    if not values:
+        return f"{table.name} has no label column. To join it with one that has, repeat --labels."
+    example = shlex.quote([*likely, *values][0])
     return (
         f"{table.name} has no label column. Name the one to learn, as in --label-column {example}."
     )

@@ -14,7 +14,9 @@ from ctprep.metadata.matching import Target
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.recipe import (
     MANIFEST,
+    MIGRATED,
     Cells,
+    KeptRow,
     KnownScan,
     Recipe,
     SourceRecipe,
@@ -141,6 +143,8 @@ def _known_scans(
             if old_id != scan.id and before.rows:
                 former = [name for name in before.former_ids if name != scan.id]
                 before = replace(before, former_ids=[*former, old_id])
+            if old_id != scan.id:
+                before = _after_move(before, cells)
             same_layout = recipe.sources[old_path].reading.layout == source.reading.layout
             if old_id == scan.id and same_layout and is_key(before.fields.get("patient", "")):
                 cells["patient"] = before.fields["patient"]  # saves digesting it on every run
@@ -154,6 +158,21 @@ def _known_scans(
             is_gone=False,
         )
     return known
+
+
+def _after_move(scan: KnownScan, fields: Cells) -> KnownScan:
+    """A manifest's cell that only repeated the old folder gives way to the new one."""
+    changed = {
+        name: value for name, value in scan.fields.items() if fields.get(name, value) != value
+    }
+
+    def current(row: KeptRow) -> KeptRow:
+        return row._replace(cells={c: v for c, v in row.cells.items() if changed.get(c) != v})
+
+    copied = {
+        kind: [*map(current, scan.rows[kind])] for kind in scan.rows.keys() & {MANIFEST, MIGRATED}
+    }
+    return replace(scan, rows=scan.rows | copied)
 
 
 def _target(scan: SourceScan, fields: Cells, aliases: Mapping[str, str]) -> Target:

@@ -77,6 +77,7 @@ class IdMap:
             f"{named or usual} is missing, or is the id map of another store. Name "
             + ("a new file" if is_new else f"the map of {files.root}")
             + " with --id-map"
+            + ("" if is_new else ". If it is lost, crop into a new --store")
         )
 
     @property

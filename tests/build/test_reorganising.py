@@ -113,6 +113,46 @@ def test_a_store_without_a_recipe_asks_for_its_tables_when_a_scan_arrives():
     stack("data/a", 0)
     crop(labels=table("l.csv", "scan,split", "a,test", "b,test"))
     Path("data.zarr/recipe/recipe.json.gz").unlink()
-    assert "got no row" not in str(crop())
+    assert "give no row" not in str(crop())
     stack("data/b", 1)
-    assert "1 new scan (b) got no row" in str(crop())
+    assert "give no row to 1 new scan: b." in str(crop())
+
+
+def test_rows_follow_many_copies_of_one_length_under_new_names():
+    for person in range(12):
+        stack(f"data/s{person}", person)
+    crop(labels=table("l.csv", "scan,label", *(f"s{n},c{n}" for n in range(12))))
+    shutil.rmtree("data")
+    for person in range(12):
+        stack(f"data/t{person}", person)
+    crop()
+    assert field("label") == {f"t{n}": f"c{n}" for n in range(12)}
+
+
+def test_a_move_to_the_other_class_counts_over_what_a_manifest_copied():
+    stack("data/covid/a", 0), stack("data/non-covid/b", 1)
+    run("manifest", "data", "--out", "m.csv")
+    crop("m.csv")
+    Path("data/covid/a").rename("data/non-covid/a")
+    with pytest.raises(CtprepError, match="there is no scan 'covid/a'"):
+        crop("m.csv")
+    assert f"the store's own were read: {Path('data').resolve()}." in str(crop(None))
+    assert field("label") == {"non-covid/a": "negative", "non-covid/b": "negative"}
+
+
+def test_a_row_for_a_source_that_was_not_named_is_explained():
+    stack("jan/a", 0), stack("feb/b", 1)
+    crop(["jan", "feb"])
+    with pytest.raises(CtprepError, match="only to the SOURCEs named"):
+        crop("feb", exclude=table("x.csv", "scan", "a"))
+    assert "only to the SOURCEs named" in str(crop("feb", exclude=table("x.csv", "scan", "a", "b")))
+
+
+def test_a_table_of_slice_files_is_asked_for_again_when_a_scan_arrives():
+    write_stack("data/one", pixels(0), "a_{}.png")
+    crop(labels=table("l.csv", "file,split", "a_0.png,train", "b_0.png,test"))
+    write_stack("data/two", pixels(1), "b_{}.png")
+    with pytest.raises(CtprepError, match="Pass --labels again"):
+        crop()
+    crop(labels="l.csv")
+    assert field("split") == {"one": "train", "two": "test"}
