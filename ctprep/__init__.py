@@ -32,7 +32,7 @@ _HOMES = {
     "check": "quality.findings",
     "patient_groups": "quality.patients",
 }
-_MODULES = {"phantom", "sampling", "stats"}
+_MODULES = {"export", "phantom", "sampling", "stats"}
 __all__ = ["CtprepError", "DamagedScanError", "Failure", "ScanError", "StoreError", *_HOMES]
 
 

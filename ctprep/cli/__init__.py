@@ -3,7 +3,7 @@
 import click
 
 from ctprep import __version__
-from ctprep.cli import check, crop, demo, manifest, report, stats, verify
+from ctprep.cli import check, crop, demo, export, manifest, report, restore, stats, verify
 from ctprep.support.command import Group
 
 
@@ -16,6 +16,8 @@ from ctprep.support.command import Group
         stats.stats,
         check.check,
         report.report,
+        export.export,
+        restore.restore,
         verify.verify,
     ],
 )

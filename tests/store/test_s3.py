@@ -131,6 +131,12 @@ def test_every_command_gives_what_a_local_store_gives(dataset, server, store):
             run(command, "--store", store, status=status).stdout
             == run(command, status=status).stdout
         )
+    for name, where in (("remote", store), ("local", "data.zarr")):
+        run("export", "--store", where, "--out", name)
+        run("restore", f"{name}/images", "--store", where, "--out", f"back/{name}")
+    for root in ("{}/images", "back/{}"):
+        remote, local = (contents(root.format(name)) for name in ("remote", "local"))
+        assert len(local) >= 4 and all(remote[n] == local[n] for n in local if n[0] != ".")
     assert crop(store=store).unchanged == 4
     crop(store=store, k=2, overwrite=True)
     crop(k=2, overwrite=True)
