@@ -91,9 +91,8 @@ def _jobs(root: Path, scans: dict[str, Scan], summary: Summary) -> list[Job]:
         except ScanError as error:
             summary.failures.append(Failure(path, str(error)))
             continue
-        name = stem + (files.NIFTI if grid.is_nifti else files.NPY)
-        write = partial(_restore, root / path, scan, grid, name)
-        work.append(Job(path, [name], version, scan.entry.slices, write))
+        write = partial(_restore, root / path, scan, grid, stem)
+        work.append(Job(path, grid.paths(stem), version, scan.entry.slices, write))
         for remark in grid.remarks:
             remarks.setdefault(remark, []).append(path)
     for remark, paths in remarks.items():
@@ -101,17 +100,24 @@ def _jobs(root: Path, scans: dict[str, Scan], summary: Summary) -> list[Job]:
     return work
 
 
-def _restore(source: Path, scan: Scan, grid: SourceGrid, name: str, folder: Path) -> None:
+def _restore(source: Path, scan: Scan, grid: SourceGrid, stem: str, folder: Path) -> None:
     prediction = read_prediction(source, scan)
     dtype = _restored_type(prediction)
     channels = [prediction] if prediction.ndim == 3 else prediction
+    paths = [folder / path for path in grid.paths(stem)]
+    if grid.shape is None:
+        slices = [scan.restored_slices(each.astype(dtype)) for each in channels]
+        for path, *images in zip(paths, *slices, strict=True):
+            turned = [grid.place(image[None])[0] for image in images]
+            np.save(path, turned[0] if prediction.ndim == 3 else turned)
+        return
     # Only one channel is on the source's grid at a time.
     blocks = (image for each in channels for image in grid.place(scan.restore(each.astype(dtype))))
     shape = (*prediction.shape[:-3], *grid.shape)
-    if grid.is_nifti:
-        files.write_nifti(folder / name, blocks, shape, grid.affine)
+    if paths[0].suffix == files.NPY:
+        files.write_npy(paths[0], blocks, shape)
     else:
-        files.write_npy(folder / name, blocks, shape)
+        files.write_nifti(paths[0], blocks, shape, grid.affine)
 
 
 def _restored_type(prediction: np.ndarray) -> type:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctprep.export.files import is_sheared
+from ctprep.export.files import NIFTI, NPY, is_sheared
 from ctprep.file_grid import FileGrid
 from ctprep.grid import MOST_AFFINE_ERROR_GAPS, MOST_AFFINE_ERROR_MM
 from ctprep.store.scan import Scan
@@ -21,15 +21,21 @@ class SourceGrid:
 
     file: FileGrid
     numbers: np.ndarray  # of the slices that were read, among all
-    shape: tuple[int, ...]
+    shape: tuple[int, ...] | None  # None where the slices differ in size
     affine: np.ndarray | None
-    is_nifti: bool
     remarks: list[str]
+
+    def paths(self, stem: str) -> list[str]:
+        """One file, or else one for each source slice, head first."""
+        if self.shape is None:
+            numbers = self.numbers[:: 1 if self.file.axes[0] == "I" else -1]
+            return [f"{stem}/{number:04}{NPY}" for number in numbers]
+        return [stem + (NIFTI if self.file.is_one_file or self.affine is not None else NPY)]
 
     def place(self, source: np.ndarray) -> np.ndarray:
         """`source` is what `Scan.restore` gives. Slices that were not read are 0."""
         turned = self.file.from_standard(source)
-        if self.shape[0] == len(turned):
+        if self.shape is None or self.shape == turned.shape:
             return turned
         whole = np.zeros(self.shape, turned.dtype)
         whole[self.numbers] = turned
@@ -37,39 +43,41 @@ class SourceGrid:
 
 
 def source_grid(scan: Scan) -> SourceGrid:
-    stored, geometry, remarks = scan.details().file_grid, scan.geometry, []
-    if stored is None:
+    details, geometry, remarks = scan.details(), scan.geometry, []
+    if details.file_grid is None:
+        file = USUAL_SERIES if geometry else FileGrid()
         remarks.append(
             "an earlier release cropped the scan, and did not record the order of the source's "
             "axes, so the usual one was taken. To record it, run `ctprep crop --overwrite`"
         )
-    file = FileGrid(**stored) if stored else USUAL_SERIES if geometry else FileGrid()
+    else:
+        file = FileGrid(**details.file_grid)
     shape = file.from_standard(np.broadcast_to(0, (scan.entry.slices, *scan.entry.shape))).shape
     slices = shape[0] + len(file.skipped)
-    numbers, affine = np.delete(np.arange(slices), list(file.skipped)), None
+    numbers, affine = np.delete(np.arange(slices), file.skipped), None
+    if any(each != scan.entry.shape for each in details.shapes):
+        remarks.append("the source's slices differ in size, so each is a .npy file of its own")
+        return SourceGrid(file, numbers, None, None, remarks)
     if file.affine:
         affine = np.vstack([file.affine, [0, 0, 0, 1]])
-    elif geometry and not file.is_one_file:
+    elif geometry:
         places = _corners(geometry, file, scan.entry.shape)
-        affine = _fitted(places, numbers)
-        if affine is None:  # files may be missing from the series
+        if (affine := _fitted(places, numbers)) is None:  # files may be missing from the series
             even = _even_numbers(geometry, file)
-            if (
-                even[-1] < MOST_FILLED_TIMES * slices
-                and (affine := _fitted(places, even)) is not None
-            ):
+            affine = _fitted(places, even) if even[-1] < MOST_FILLED_TIMES * slices else None
+            if affine is None:
+                remarks.append(
+                    "the series has uneven gaps, which NIfTI cannot describe, so the result is a "
+                    f".npy file. Its slices, rows and columns run in the directions {file.axes}"
+                )
+            else:
                 numbers, slices = even, int(even[-1]) + 1
-        if affine is None:
-            remarks.append(
-                "the series has uneven gaps, which NIfTI cannot describe, so the result is a .npy "
-                f"file. Its slices, rows and columns run in the directions {file.axes}"
-            )
     if slices > len(numbers):
         remarks.append("slices that the source lacks, or that were skipped, are filled with 0")
     shape = (slices, *shape[1:])
     if affine is not None and is_sheared(affine, shape):
         remarks.append("the source is tilted, so the affine is sheared; ITK cannot open the file")
-    return SourceGrid(file, numbers, shape, affine, file.is_one_file or affine is not None, remarks)
+    return SourceGrid(file, numbers, shape, affine, remarks)
 
 
 def _corners(geometry: Geometry, file: FileGrid, shape: list[int]) -> np.ndarray:

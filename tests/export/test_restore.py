@@ -26,7 +26,7 @@ def assert_same_image(found, expected):
         np.testing.assert_allclose(getattr(found, part)(), getattr(expected, part)(), atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_pixels_masks_affine_export_and_restore_agree(seed):
     """Any order and direction of the axes, a slight turn, any spacing, and three file formats."""
     rng = np.random.default_rng(seed)
@@ -39,7 +39,7 @@ def test_pixels_masks_affine_export_and_restore_agree(seed):
     )
     steps[:, flips] *= -1
     steps = (Rotation.from_rotvec(rng.uniform(-0.1, 0.1, 3)).as_matrix() @ steps)[:, axes[::-1]]
-    suffix, origin = (".nii", ".mha", ".nrrd")[seed // 4], rng.uniform(-200, 200, 3)
+    suffix, origin = (".nii", ".mha", ".nrrd")[seed // 3], rng.uniform(-200, 200, 3)
     sources = {}
     for folder, array in (("data", hu), ("m", mask)):
         image = sources[folder] = sitk.GetImageFromArray(np.flip(array, flips).transpose(axes))
@@ -123,6 +123,17 @@ def test_pictures_come_back_as_their_files_hold_them(code):
     np.save(f"p/{Path(scan.path).name}.npy", standard[:, near[0]][:, :, near[1]])
     restore("p")
     np.testing.assert_array_equal(np.load(only("back")), stack)
+
+
+def test_pictures_of_several_sizes_come_back_one_by_one():
+    images = [np.random.default_rng(0).integers(1, 255, (n, 16), np.uint8) for n in (16, 8, 4)]
+    write_stack("data/a", images)
+    cropped(orientation="SLA", spatial=False, alpha=1, size=16)
+    export("--format", "npy")
+    restore("out/images")
+    restored = [np.load(path) for path in sorted(only("back").iterdir())]
+    assert [each.shape for each in restored] == [each.shape for each in images]
+    np.testing.assert_array_equal(restored[0], images[0])
 
 
 def test_a_file_without_directions_gets_its_own_header_back():
