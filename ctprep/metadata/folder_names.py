@@ -160,7 +160,14 @@ def _advice(
     shown = " / ".join(f"[{some_of(names)}]" for names in levels)
     seen = f"No {field} for {counted(len(lacking), 'scan')}. The folder levels are {shown}."
     advice = f"State what the levels mean with, for example, {_option(layout, paths)}"
-    return [seen if gives_field else f"{seen} --labels reads labels from a table.", f"{advice}."]
+    lines = [seen if gives_field else f"{seen} --labels reads labels from a table.", f"{advice}."]
+    if "{split}" in layout and not any(map(split_in, levels[layout.split("/").index("{split}")])):
+        lines.insert(
+            1,
+            "Only a split called train is trained on. If those folders are hospitals, write "
+            "{centre} in place of {split} below.",
+        )
+    return lines
 
 
 def _kept_private(

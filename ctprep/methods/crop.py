@@ -87,7 +87,7 @@ def measure(
         batches = blocks(range(count), max(1, length))
         parts = [part for found in map_blocks(measure_block, batches) for part in found]
     if not parts:
-        raise ScanError(f"no slice can be read, such as {skipped[0]}")
+        raise ScanError(f"no slice can be read; for example, {skipped[0]}")
     indices, shapes, boxes, areas = map(np.concatenate, zip(*parts, strict=True))
     small = small[indices] if skipped else small
     whole = np.stack([0 * shapes, shapes], axis=2).reshape(-1, 4)

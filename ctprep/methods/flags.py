@@ -26,6 +26,7 @@ SOME_LUNG_SHARE = 0.035  # of the trunk; bowel gas that is as bright as lung fil
 LUNG_SEARCH_SLICES = 48
 # In a label mask, this many grey levels make up this share of all that is not background.
 MASK_LEVELS, MASK_SHARE = 3, 0.85
+FILLED_SHARE = 0.7
 # After these, the grey levels no longer tell lung from other things.
 PREPARED = ("pre-cropped", "masked", "other-window")
 
@@ -52,6 +53,11 @@ def _pixel_flags(measured: Measured, volume: Volume) -> dict[str, str]:
     flags = appearance_flags(sample)
     if not flags.keys().isdisjoint(("masked", "other-window")) and _is_mask(small[sample.indices]):
         return {"no-lung": "its slices have only a few grey levels, like a label mask"}
+    if (
+        np.bincount(sample.images.ravel())[TISSUE:].max(initial=0)
+        > FILLED_SHARE * sample.images.size
+    ):
+        return {"masked": "most of each slice is one bright grey, as if masked with 0 HU"}
 
     # Slices that were cut out one by one, to different sizes, no longer line up.
     lines_up = is_judged and _is_one_size(measured)

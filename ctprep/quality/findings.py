@@ -25,7 +25,8 @@ ADVICE = {
     "does not train on it.",
     "inverted": "Export the slices again, with air dark and bone bright.",
     "orientation": "Look at it in `ctprep report`: the front should be at the top, and the first "
-    "slice nearest the head.",
+    "slice nearest the head. --orientation turns all scans of a SOURCE; to turn only some, add "
+    "an `orientation` column to the file that `ctprep manifest` writes, and crop that.",
     "unrelated-slices": "If each picture is a scan, crop with --single-images. If the file names "
     "tell the scans apart, describe them with --layout.",
     "box-cuts-lung": "Crop with --method lungs, or with a smaller --k.",
@@ -40,14 +41,14 @@ ADVICE = {
     "not one scan, crop with --single-images or --layout.",
     "missing-slices": "Fetch the scan again, or accept that its spacing is uneven.",
     "skipped-slices": "Fetch the damaged files again.",
-    "repeated-slices": "Delete the repeated files, or export the scan again.",
-    "no-geometry": "Look in `ctprep report` that it is upright and head first; if not, pass "
+    "repeated-slices": "Delete the extra files, or export the scan again.",
+    "no-geometry": "Check in `ctprep report` that it is upright and head first; if not, change "
     "--orientation. It cannot be measured in millimetres.",
     "mixed-spacing": "Export it again with one field of view. Its slices are not to one scale, so "
     "it cannot be measured in millimetres.",
     "mixed-sizes": "Remove any picture that is not one of its slices. If they are not one scan, "
     "crop with --single-images or --layout.",
-    "few-slices": "Fetch the whole scan, or exclude it; samplers will repeat its slices. "
+    "few-slices": "Fetch the whole scan, or exclude it; training will repeat its slices. "
     "If its pictures are unrelated, crop with --single-images.",
     "tilt": "Its slices form a sheared volume. To measure in 3D, crop with --spacing MM.",
 }

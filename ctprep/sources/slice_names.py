@@ -128,9 +128,15 @@ def why_not_one_scan(names: Sequence[str], stems: Sequence[str]) -> str | None:
     if len(starts) > 1:
         first, second, *_ = starts.values()
         return f"{first} and {second} are not named alike"
-    if len(seen) == len(names) and (second_scan := _second_scan(numbers)):
-        return f"{names[0]} and {names[second_scan]} differ in more than a slice number"
     return None
+
+
+def why_maybe_several(names: Sequence[str], stems: Sequence[str]) -> str | None:
+    """A weaker sign than those of `why_not_one_scan`: a second number that changes in the names."""
+    if _counts(stems) or not all(numbers := _numbers(stems)):
+        return None
+    second = _second_scan(numbers)
+    return f"{names[0]} and {names[second]} differ in more than a slice number" if second else None
 
 
 def are_one_series(names: Sequence[str]) -> bool:

@@ -38,12 +38,11 @@ def find_stacks(
                 yield _scan(source, pictures.path(file.name), Pictures.of(pictures.folder, [file]))
         return
     class_folders = _class_folders([pictures.folder.path for pictures in folders])
-    scans_are_stated = layout is not None and not {"scan", "slice"}.isdisjoint(layout.fields)
     for pictures in _marked_parts([*_joined_parts(folders)]):
         path = pictures.folder.path
         by_name = layout if layout and not fit_stack_folder(layout, path) else None
-        doubt = None if scans_are_stated else _doubt(pictures, path in class_folders)
-        yield from _FolderOfPictures(source, pictures, doubt).scans(by_name)
+        folder = _FolderOfPictures(source, pictures, layout, is_class_folder=path in class_folders)
+        yield from folder.scans(by_name)
 
 
 def _doubt(pictures: Pictures, is_class_folder: bool) -> str | None:
@@ -107,8 +106,16 @@ def _scan(source: str, path: str, pictures: Pictures, problem: str | None = None
 
 
 class _FolderOfPictures:
-    def __init__(self, source: str, pictures: Pictures, doubt: str | None) -> None:
-        self._source, self._pictures, self._doubt = source, pictures, doubt
+    def __init__(
+        self, source: str, pictures: Pictures, layout: Layout | None, *, is_class_folder: bool
+    ) -> None:
+        self._source, self._pictures = source, pictures
+        # What the user states beats a doubt, but not two pictures with one number.
+        scans_are_stated = layout is not None and not {"scan", "slice"}.isdisjoint(layout.fields)
+        self._doubt = None if scans_are_stated else _doubt(pictures, is_class_folder)
+        self._is_one_scan = (
+            layout is not None and layout.takes_any_file and "slice" in layout.fields
+        )
         self._files: dict[str, File] = {file.name: file for file in pictures.files()}
         self._copies: dict[str, list[str]] = defaultdict(list)  # by their original
 
@@ -175,14 +182,17 @@ class _FolderOfPictures:
         return scan
 
     def _problem(self, names: list[str], numbers: list[str]) -> str | None:
-        cause, by_name = self._doubt, ""
-        if evidence := slice_names.why_not_one_scan(names, numbers):
-            cause = f"{evidence}, so these pictures are not the slices of one scan"
-            if layout := self._working_layout:
-                by_name = f"To sort them into scans by name, use --layout {shlex.quote(layout)}. "
-        return cause and (
-            f"{cause}. {by_name}If each picture is a scan, pass --single-images; otherwise give "
-            "each scan a folder of its own"
+        sign = slice_names.why_not_one_scan(names, numbers)
+        if sign is None and not self._is_one_scan:
+            sign = slice_names.why_maybe_several(names, numbers)
+        cause = f"{sign}, so these pictures do not seem to be one scan" if sign else self._doubt
+        if cause is None:
+            return None
+        if sign and (layout := self._working_layout):
+            cause += f". To sort them into scans by name, use --layout {shlex.quote(layout)}"
+        return (
+            f"{cause}. If each picture is a scan, pass --single-images; otherwise give each scan "
+            "a folder of its own"
         )
 
     @cached_property

@@ -88,7 +88,7 @@ class _Resliced(_Reoriented):
             self._stored.append(source.stored(index))
             read.append(index)
         if not read:
-            raise ScanError(f"no slice can be read, such as {unreadable[0]}")
+            raise ScanError(f"no slice can be read; for example, {unreadable[0]}")
         super().__init__(source, code, [source.files[index] for index in read])
         self.file_grid = source.file_grid.skipping(read, len(source.files)).turned(code)
         self.unreadable = [*source.unreadable, *unreadable]

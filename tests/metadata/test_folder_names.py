@@ -169,3 +169,8 @@ def test_scans_that_may_be_of_one_patient_are_pointed_out(volume):
     assert note.startswith("2 scans share a folder")
     assert suggested(note) == "{label}/{patient}/{scan}"
     assert crop(layout=suggested(note)).notes == []
+
+
+def test_advice_warns_of_a_split_that_would_never_train():
+    stacks("Leeds/covid/a", "York/covid/b", "York/non-covid/c")
+    assert "write {centre} in place of {split}" in advice()

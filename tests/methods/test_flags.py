@@ -200,6 +200,12 @@ def test_masks_and_cut_off_values_are_unfit_for_their_true_cause():
     assert "cut off" in flags(grey(HU.clip(0)))["no-lung"]
 
 
+def test_lungs_on_a_background_of_0_hu_are_only_flagged_as_masked(chests):
+    for scan in chests["lidc-0001"], chests["lidc-0003"]:
+        lungs = np.where((scan > 30) & (scan < 128), scan, 196).astype(np.uint8)
+        assert list(flags(lungs)) == ["masked"]
+
+
 def test_inverted_scans_are_flagged_with_the_true_cause(chests):
     for scan in chests.values():
         assert list(flags(255 - scan)) == ["inverted"]

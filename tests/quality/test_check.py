@@ -86,7 +86,7 @@ def test_many_findings_of_one_kind_are_one_line():
     write_stack("data/7", patient(7, 24, 96)[10:14])
     crop(k=1)
     assert run("check", status=1).stdout.splitlines()[1:3] == [
-        "  0: it has only 3 (and 7 more; --format json lists them all)",
+        "  0: it has only 3 slices (and 7 more; --format json lists them all)",
         "",
     ]
     assert len(json.loads(run("check", "--format", "json", status=1).stdout)) == 8

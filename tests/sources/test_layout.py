@@ -185,3 +185,19 @@ def test_a_layout_for_loose_pictures_never_makes_their_class_a_scan(volume):
         crop(layout="{label}/{scan}")
     store = cropped(layout="{label}/{scan}.png")
     assert ["few-slices" in scan.flags for scan in store] == [False] * 6
+
+
+@pytest.mark.parametrize(
+    "name", [lambda i: f"case_{i}.png", lambda i: f"1.3.{3020 + 7 * i}.{7919 * i % 1000}.png"]
+)
+def test_a_layout_can_state_that_a_doubted_folder_is_one_scan(volume, name):
+    write_stack("data/covid/a", volume, name)
+    assert "--single-images" in crop().failures[0].cause
+    scan = only_scan(layout="{slice}")
+    assert scan.label == "positive"
+    assert_same(scan, volume)
+
+
+def test_no_layout_makes_one_scan_of_pictures_with_one_number():
+    touch(*(f"a/{start}_{number}.png" for start in ("ct", "mask") for number in range(3)))
+    assert "the same number" in discover(layout="{slice}").scans[0].problem
