@@ -105,6 +105,7 @@ def _file_layouts(names: Sequence[str]) -> Iterator[str]:
     firsts = {name.partition("_")[0] for name in names}
     if len(firsts) > 1 and all(class_in(first) or common_class(first) for first in firsts):
         yield f"{{label}}_{{patient}}_{{scan}}_{{slice}}{end}"
+        yield f"{{label}}_{{scan}}_{{slice}}{end}"
     if last := re.search(r"(?i)([-_ (]+)([a-z]+[-_ ]?)?\d+(\.\d+)?(\D*)$", stem):
         yield f"{{scan}}{last[1]}{last[2] or ''}{{slice}}{last[4]}{end}"
     for separator in ("_", "-", ""):

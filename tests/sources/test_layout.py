@@ -201,3 +201,9 @@ def test_a_layout_can_state_that_a_doubted_folder_is_one_scan(volume, name):
 def test_no_layout_makes_one_scan_of_pictures_with_one_number():
     touch(*(f"a/{start}_{number}.png" for start in ("ct", "mask") for number in range(3)))
     assert "the same number" in discover(layout="{slice}").scans[0].problem
+
+
+def test_the_named_layout_keeps_a_class_that_starts_the_file_names():
+    touch(*(f"x/{start}_{n}.png" for start in ("covid_1", "non-covid_1") for n in range(3)))
+    found = fields(layout=suggested(discover().scans[0].problem))
+    assert found == {"x/covid_1": {"label": "positive"}, "x/non-covid_1": {"label": "negative"}}
