@@ -14,7 +14,19 @@ import pytest
 from botocore.awsrequest import AWSHTTPConnection
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.retries.standard import ExponentialBackoff
-from helpers import CTPREP, TINY, contents, crop, free_port, program, run, start, wait_until
+from dicom_files import hounsfield, nifti, save, series
+from helpers import (
+    CTPREP,
+    TINY,
+    contents,
+    crop,
+    free_port,
+    only_scan,
+    program,
+    run,
+    start,
+    wait_until,
+)
 from s3_proxy import Proxy
 from torch.utils.data import DataLoader
 
@@ -312,3 +324,13 @@ def test_a_run_that_stalls_and_wakes_leaves_the_next_runs_store_alone(busy, serv
     # Each of the two workers may have been stopped just as it sent a request.
     changed = {name for name, _ in server.contents(store).items() ^ whole.items()}
     assert len(changed) <= 2
+
+
+def test_volumes_and_masks_are_the_same_there(server, store):
+    save("data/scan", series())
+    nifti((hounsfield() > 200).astype("u1")).to_filename("bone.nii.gz")
+    options = {"size": None, "hu": True, "spacing": 5, "masks": "bone.nii.gz"}
+    local, remote = only_scan(**options), only_scan(store=store, **options)
+    assert (remote.read_mask("bone") == local.read_mask("bone")).all()
+    assert (remote.to_zarr()["0"][3:5] == local.read([3, 4])).all()
+    assert crop(store=store, **options).unchanged == 1 and verify(store).problems == []
