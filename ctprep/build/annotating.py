@@ -10,12 +10,11 @@ from ctprep.masks.annotations import Annotations, MaskReader
 from ctprep.masks.dicom import find_rois
 from ctprep.masks.listing import is_within, location_of
 from ctprep.masks.names import says_mask
-from ctprep.masks.options import MaskOptions
 from ctprep.masks.reader import FileMask
 from ctprep.metadata.mask_column import mask_cell, mask_column, mask_locations
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.points import points_in
-from ctprep.metadata.recipe import MASK, POINTS, POSITION, Recipe, SourceRecipe
+from ctprep.metadata.recipe import MASK, POINTS, POSITION, MaskOptions, Recipe, SourceRecipe
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents
 from ctprep.sources.dicom.records import STRUCTURES

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from ctprep.errors import CtprepError
 from ctprep.masks.listing import MaskFile, list_masks, location_of, on_disk
 from ctprep.masks.names import path_key, says_mask
-from ctprep.masks.options import CLEAR, MaskSet, default_name
 from ctprep.masks.pairing import pair_by_name
 from ctprep.metadata.mask_column import mask_locations
-from ctprep.metadata.recipe import HIDDEN_PATH, Recipe
+from ctprep.metadata.mask_options import CLEAR, default_name
+from ctprep.metadata.recipe import HIDDEN_PATH, MaskSet, Recipe
 from ctprep.sources.scan import SourceScan
 from ctprep.support.text import counted, natural_key, some_of
 

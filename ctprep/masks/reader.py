@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctprep.errors import ScanError
+from ctprep.file_grid import STANDARD
 from ctprep.masks.annotations import SourceMask
 from ctprep.masks.blocks import Block, gather
 from ctprep.masks.decoding import picture_planes, volume_planes
@@ -17,7 +18,7 @@ from ctprep.sources.images import Pictures
 from ctprep.sources.orientation import Reorientation
 from ctprep.sources.scan import Reader, fingerprint
 from ctprep.sources.slice_names import gaps_in_numbering, stem
-from ctprep.sources.stated_orientation import STANDARD, standard_axes
+from ctprep.sources.stated_orientation import standard_axes
 from ctprep.sources.volumes.files import VolumeFiles
 from ctprep.sources.volumes.reader import VolumeReader
 from ctprep.support.text import natural_key

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
-from ctprep.masks.options import MaskSet
 from ctprep.metadata import labels
 from ctprep.metadata.kept_rows import keep_rows
 from ctprep.metadata.key_column import Match, key_advice, match_table, stated_column
@@ -24,6 +23,7 @@ from ctprep.metadata.recipe import (
     ColumnOptions,
     KeptRow,
     KeptTable,
+    MaskSet,
 )
 from ctprep.metadata.rows import ChosenRows
 from ctprep.metadata.table import Row, UserTable

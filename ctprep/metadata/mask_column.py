@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 
 from ctprep.masks.names import bare
-from ctprep.masks.options import MaskSet, absolute
 from ctprep.metadata.key_column import stated_column
 from ctprep.metadata.labels import NO_VALUE
-from ctprep.metadata.recipe import MASK, Cells
+from ctprep.metadata.mask_options import absolute
+from ctprep.metadata.recipe import MASK, Cells, MaskSet
 from ctprep.metadata.table import Row, UserTable
 from ctprep.support.vocabulary import simplified
 

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 from ctprep.errors import CtprepError
-from ctprep.masks.options import MaskOptions
 from ctprep.metadata.key_column import stated_column
+from ctprep.metadata.mask_options import mask_options
 from ctprep.metadata.points import read_points
-from ctprep.metadata.recipe import ColumnOptions
+from ctprep.metadata.recipe import ColumnOptions, MaskOptions
 from ctprep.metadata.table import UserTable, read_table
 from ctprep.params import ReadOptions
 
@@ -62,7 +62,7 @@ class InputOptions:
         for option, stated in names.items():
             for name in stated:
                 _require_column(option, name, tables + also.get(option, []))
-        of_masks = MaskOptions.of(
+        of_masks = mask_options(
             masks if isinstance(masks, Mapping) else as_tuple(masks), as_tuple(roi)
         )
         reading, columns = ReadOptions(**others), ColumnOptions(**names)

@@ -11,9 +11,9 @@ from itertools import chain
 
 from ctprep.errors import CtprepError
 from ctprep.masks.annotations import Point
-from ctprep.masks.options import CLEAR, Path
 from ctprep.metadata.key_column import Match, stated_column
 from ctprep.metadata.labels import ROWS_JUDGED
+from ctprep.metadata.mask_options import CLEAR, Path
 from ctprep.metadata.privacy import identifies
 from ctprep.metadata.recipe import POSITION, Cells, KeptRow
 from ctprep.metadata.table import Row, UserTable, read_table

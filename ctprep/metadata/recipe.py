@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ctprep.identity import Marks
-from ctprep.masks.options import MaskOptions
 from ctprep.params import ReadOptions
 
 Cells = dict[str, str]
@@ -74,6 +73,28 @@ class ColumnOptions:
     label_column: tuple[str, ...] = ()
     patient_column: tuple[str, ...] = ()
     keep_column: tuple[str, ...] = ()
+
+
+class MaskSet(NamedTuple):
+    """One --masks."""
+
+    name: str
+    location: str  # an absolute path
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    """None where nothing was stated, and empty where the user cleared it."""
+
+    masks: tuple[MaskSet, ...] | None = None
+    roi: tuple[str, ...] | None = None
+
+    def over(self, earlier: "MaskOptions") -> "MaskOptions":
+        """What a run leaves out stays as it was."""
+        return MaskOptions(
+            earlier.masks if self.masks is None else self.masks,
+            earlier.roi if self.roi is None else self.roi,
+        )
 
 
 @dataclass(frozen=True)

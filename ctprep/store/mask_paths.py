@@ -5,8 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 
-from ctprep.masks.options import MaskSet
-from ctprep.metadata.recipe import HIDDEN_PATH, MASK, KeptRow, KnownScan, Recipe, SourceRecipe
+from ctprep.metadata.recipe import (
+    HIDDEN_PATH,
+    MASK,
+    KeptRow,
+    KnownScan,
+    MaskSet,
+    Recipe,
+    SourceRecipe,
+)
 
 
 def paths_of(source: SourceRecipe, scan: KnownScan) -> str:

@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from ctprep.identity import Marks
-from ctprep.masks.options import MaskOptions, MaskSet
 from ctprep.metadata.recipe import (
     ColumnOptions,
     KeptRow,
     KeptTable,
     KnownScan,
+    MaskOptions,
+    MaskSet,
     Recipe,
     RowKey,
     SourceRecipe,

@@ -3,51 +3,29 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.masks.listing import on_disk
 from ctprep.masks.names import bare
+from ctprep.metadata.recipe import MaskOptions, MaskSet
 
 CLEAR = "none"  # as the value of --masks, --roi or --points
 Path = str | os.PathLike[str]
 
 
-class MaskSet(NamedTuple):
-    name: str
-    location: str  # an absolute path
-
-
-@dataclass(frozen=True)
-class MaskOptions:
-    """None where nothing was stated."""
-
-    masks: tuple[MaskSet, ...] | None = None
-    roi: tuple[str, ...] | None = None
-
-    @classmethod
-    def of(cls, masks: Iterable[Path] | Mapping[str, Path], roi: Iterable[str]) -> "MaskOptions":
-        given, names = list(masks), tuple(dict.fromkeys(roi))
-        if isinstance(masks, Mapping):
-            sets = [_mask_set(name, path) for name, path in masks.items()]
-        else:
-            sets = [_mask_set(*_split(each)) for each in given if given != [CLEAR]]
-        for name, count in Counter(each.name.casefold() for each in sets).items():
-            if count > 1:
-                raise CtprepError(
-                    f"{count} masks are called {name!r}; name each, as in --masks lung=PATH"
-                )
-        return cls(
-            tuple(sets) if given else None, (() if names == (CLEAR,) else names) if names else None
-        )
-
-    def over(self, earlier: "MaskOptions") -> "MaskOptions":
-        """What a run leaves out stays as it was."""
-        return MaskOptions(
-            earlier.masks if self.masks is None else self.masks,
-            earlier.roi if self.roi is None else self.roi,
-        )
+def mask_options(masks: Iterable[Path] | Mapping[str, Path], roi: Iterable[str]) -> MaskOptions:
+    given, names = list(masks), tuple(dict.fromkeys(roi))
+    if isinstance(masks, Mapping):
+        sets = [_mask_set(name, path) for name, path in masks.items()]
+    else:
+        sets = [] if given == [CLEAR] else [_mask_set(*_split(each)) for each in given]
+    for name, count in Counter(each.name.casefold() for each in sets).items():
+        if count > 1:
+            raise CtprepError(
+                f"{count} masks are called {name!r}; name each, as in --masks lung=PATH"
+            )
+    kept = () if names == (CLEAR,) else names
+    return MaskOptions(tuple(sets) if given else None, kept if names else None)
 
 
 def default_name(location: str) -> str:
