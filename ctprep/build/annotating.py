@@ -2,62 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
 
 from ctprep.build.mask_files import MaskFinder
 from ctprep.errors import CtprepError
 from ctprep.masks.annotations import Annotations, MaskReader
 from ctprep.masks.dicom import find_rois
-from ctprep.masks.listing import is_within, location_of
-from ctprep.masks.names import says_mask
 from ctprep.masks.reader import FileMask
-from ctprep.metadata.mask_column import mask_cell, mask_column, mask_locations
-from ctprep.metadata.options import InputOptions
 from ctprep.metadata.points import points_in
-from ctprep.metadata.recipe import MASK, POINTS, POSITION, MaskOptions, Recipe, SourceRecipe
+from ctprep.metadata.recipe import POINTS, POSITION, MaskOptions, Recipe
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents
-from ctprep.sources.dicom.records import STRUCTURES
-from ctprep.sources.discovery import Discovery
-from ctprep.sources.scan import Skipped, SourceScan
-from ctprep.sources.volumes.masks import SKIP_REASON
+from ctprep.sources.scan import SourceScan
 from ctprep.support.text import some_of
-
-
-def without_masks(
-    found: Discovery, source: str, known: SourceRecipe, options: InputOptions
-) -> Discovery:
-    """Masks that lie in the source are neither scans nor files that were skipped."""
-    in_force = options.masks.over(known.masks)
-    cells = [cell for scan in known.scans.values() for _, cell in scan.mask_rows()]
-    cells += [r.cells[MASK] for t in known.tables.values() for _, r in t.waiting if MASK in r.cells]
-    for table in options.labels:
-        if column := mask_column(table, in_force.masks):
-            cells += [cell for row in table.rows for cell in mask_cell(table, row, column).values()]
-    places = {place for cell in cells for place in mask_locations(cell, in_force.masks)}
-    places |= {each.location for each in in_force.masks or ()}
-    if not places and not in_force.roi:
-        return found
-    is_mixed = any(is_within(source, place) for place in places)  # scans and masks in one tree
-    inner = {place for place in places if not is_within(source, place)}
-
-    def is_inner(path: str) -> bool:
-        location = PurePath(location_of(source, path))
-        return not inner.isdisjoint(map(str, [location, *location.parents]))
-
-    def is_mask(scan: SourceScan) -> bool:
-        by_name = is_mixed and scan.format == "images" and says_mask(scan.path)
-        return by_name or (scan.format != "dicom" and is_inner(scan.path))
-
-    def is_used(file: Skipped) -> bool:
-        if file.reason == SKIP_REASON:
-            return is_mixed or is_inner(file.example)
-        return file.reason == STRUCTURES and bool(in_force.roi)
-
-    return Discovery(
-        [scan for scan in found.scans if not is_mask(scan)],
-        [file for file in found.skipped if not is_used(file)],
-    )
 
 
 def annotate(
@@ -89,6 +45,19 @@ def annotate(
         if masks or points or problem:
             annotations[scan.id] = Annotations(tuple(masks), points, problem)
     return annotations, paired.notes + notes
+
+
+def masks_dropped(before: Recipe, after: Recipe) -> list[str]:
+    """Notes on the masks that a run's --masks or --roi have replaced."""
+
+    def names(recipe: Recipe) -> set[str]:
+        stated = [source.masks for source in recipe.sources.values()]
+        return {n for each in stated for n in (*dict(each.masks or ()), *(each.roi or ()))}
+
+    return [
+        f"The mask {name!r} has left the store: a new --masks or --roi replaces the earlier ones."
+        for name in sorted(names(before) - names(after))
+    ]
 
 
 def _rois(

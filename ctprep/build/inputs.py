@@ -8,7 +8,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from ctprep.build import recognition, refusals
-from ctprep.build.annotating import annotate, without_masks
+from ctprep.build.annotating import annotate, masks_dropped
+from ctprep.build.mask_places import MaskPlaces
 from ctprep.build.named_sources import NamedSource, given_sources, missing_source, own_sources
 from ctprep.errors import CtprepError
 from ctprep.masks.annotations import Annotations
@@ -127,7 +128,7 @@ def find_inputs(
         replaced,
         skipped,
         search.new_caches,
-        notes + more,
+        notes + more + masks_dropped(recipe, updated),
         annotations,
     )
 
@@ -152,6 +153,7 @@ def _search(
     overwrite: bool,
 ) -> _Search:
     search, reading = _Search(history.recipe), options.reading
+    masks = MaskPlaces(history.recipe, options, named)
     for path, (listed, stands_for) in named.items():
         _refuse_inside(path, history.location)
         cached = HeaderCache() if overwrite else history.read_cache(path)
@@ -171,9 +173,8 @@ def _search(
         if stands_for and search.moved_from.get(path) != stands_for:
             raise missing_source(stands_for)
 
-        before = known.get(path, SourceRecipe())
-        in_force = stated_over(before.reading, stated)
-        scans, skipped = without_masks(discover(in_force), path, before, options)
+        in_force = stated_over(known.get(path, SourceRecipe()).reading, stated)
+        scans, skipped = masks.left_out_of(discover(in_force), path)
         manifests = None if listed is None else [each.table for each in listed]
         search.found[path] = FoundSource(scans, in_force, manifests)
         search.skipped += skipped

@@ -10,6 +10,7 @@ from ctprep.identity import uid_digest
 from ctprep.masks.listing import MaskFile, location_of
 from ctprep.masks.names import Key, bare, path_key, says_mask, words
 from ctprep.sources.scan import SourceScan
+from ctprep.support.text import DIGITS
 from ctprep.support.vocabulary import TEST, TRAIN, VAL, named_folders
 
 UID = re.compile(r"\d+(?:\.\d+){4,}")
@@ -42,6 +43,7 @@ def pair_by_name(
             scan.id: (
                 sureness,
                 _common_end(whole, scan_key),
+                _numbers(file.location) == _numbers(scan.id),  # 01 is not 1, if there are both
                 _file_name(file.location) == _file_name(scan.id),
                 scan.id in in_use,
                 says_mask(path),
@@ -102,6 +104,10 @@ def _location(scan: SourceScan) -> str:
 
 def _file_name(path: str) -> str:
     return bare(os.path.basename(path))
+
+
+def _numbers(path: str) -> list[str]:
+    return DIGITS.findall(_file_name(path))
 
 
 def _splits(root: str, location: str) -> frozenset[str]:

@@ -33,7 +33,7 @@ def place(
         if mask.block.size and (mask.outside <= 0.5 or overlap >= 0.5):
             return mask
     centre = grids.to_patient((np.array(block.shape) - 1) / 2)
-    distance = np.linalg.norm(centre - grids.scan_points(np.full((1, 3), 0.5))[0])
+    distance = np.linalg.norm(centre - grids.scan_points(LATTICE).mean(axis=0))
     raise ScanError(
         f"it does not lie on this scan: their centres are {distance:,.0f} mm apart, and most of "
         "what it marks misses the slices. It is another scan's mask, or was saved with a wrong "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from ctprep.identity import is_key
@@ -18,6 +19,7 @@ from ctprep.metadata.recipe import (
     Cells,
     KeptRow,
     KnownScan,
+    MaskOptions,
     Recipe,
     SourceRecipe,
 )
@@ -115,6 +117,7 @@ def _with_found(
         scans=rest.scans | _known_scans(source, fields, recipe, recognised),
         reading=replace(source.reading, skip_bad_slices=False),  # it holds for one run
         tables=brought | rest.tables,
+        masks=reduce(MaskOptions.over, [recipe.sources[o].masks for o in origins], rest.masks),
         listed_only=rest.listed_only if source.manifests is None else bool(source.manifests),
     )
 

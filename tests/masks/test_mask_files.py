@@ -100,7 +100,7 @@ def test_the_share_beyond_the_scan_is_given(spacing):
     assert place(block, affine, geometry, (8, 8)).outside == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_a_nifti_mask_in_any_axis_order_lies_on_its_dicom_scan(order):
     save("data/a", series())
     turn = np.column_stack([order, [-1, 1, -1 if order[0] else 1]])
@@ -140,7 +140,7 @@ def elsewhere(values):
         (lambda: nifti(np.where(LABELS, np.nan, 0)), "whole numbers"),
         (lambda: nifti(np.stack([LABELS, LABELS])), "2 channels"),
         (lambda: nifti(), "Is it a scan"),
-        (lambda: elsewhere(LABELS), "400 mm apart"),
+        (lambda: elsewhere(LABELS), "40. mm apart"),
         (lambda: elsewhere(LABELS * 0), "does not lie on this scan"),
         (lambda: bare(LABELS[1:]), "its size is 88 × 96 × 9"),
     ],
@@ -294,7 +294,15 @@ def test_the_recipe_keeps_masks_until_they_are_cleared(anonymous):
         crop()
     crop(masks="none")
     assert list(stored().values()) == [{}, {}]
-    assert crop().unchanged == 2
+    assert ctprep.crop(jobs=1).unchanged == 2
+
+
+def test_masks_follow_their_scans_into_a_wider_source_and_leave_with_a_note():
+    write_stack("data/scans/a", CLEAN), write_stack("data/drawn/a", LABELS)
+    crop("data/scans", masks="data/drawn")
+    crop("data")
+    assert stored() == {"scans/a": {"drawn": 7}}
+    assert "The mask 'drawn' has left the store" in str(crop(masks="lung=data/drawn"))
 
 
 @pytest.mark.parametrize("anonymous", [False, True])
