@@ -136,7 +136,7 @@ class _Grids:
                 nearest = np.floor(offset + start).astype(np.intp)
                 indices.append(nearest.clip(0, length - 1))
                 inside &= nearest == indices[-1]
-            yield block.values[tuple(indices)] * inside
+            yield _picked(block.values, indices) * inside
 
     def _outside(self, block: Block) -> float:
         """The share of the marked voxels that lie beyond the scan. Large masks are sampled."""
@@ -150,6 +150,15 @@ class _Grids:
             voxels = np.column_stack([np.full(len(rows), index), rows, columns]) + block.corner
             inside, total = inside + int(self.in_scan(voxels).sum()), total + len(voxels)
         return 1 - inside / total
+
+
+def _picked(values: np.ndarray, indices: list[np.ndarray]) -> np.ndarray:
+    """`values[indices]`. On parallel grids, taking rows and then columns is twice as fast."""
+    axes = sorted(range(3), key=lambda axis: (indices[axis].shape[1] > 1, indices[axis].size > 1))
+    plane, rows, columns = (indices[axis] for axis in axes)
+    if plane.size == rows.shape[1] == columns.shape[0] == 1:
+        return values.transpose(axes)[plane.item()][rows[:, 0]].take(columns[0], axis=1)
+    return values[tuple(indices)]
 
 
 def _within(indices: np.ndarray, shape: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 import os
 import shutil
+import struct
+import zlib
 from itertools import permutations
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import pytest
 from dicom_files import CLEAN, hounsfield, nifti, save, series
 from helpers import all_text, crop, run, table, write_stack
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
 import ctprep
 from ctprep.build.inputs import find_inputs
@@ -214,6 +217,18 @@ def test_wrong_pictures_are_refused(values, name, message):
         placed()
 
 
+def test_four_bit_grey_values_are_not_spread():
+    write_stack("data/a", CLEAN), os.makedirs("masks/a")
+    for index, plane in enumerate(LABELS):
+        rows = np.pad(plane[:, ::2] * 16 + plane[:, 1::2], ((0, 0), (1, 0)))
+        with open(f"masks/a/{index}.png", "wb") as file:
+            file.write(b"\x89PNG\r\n\x1a\n")
+            putchunk(file, b"IHDR", struct.pack(">IIB4x", *plane.shape[::-1], 4))
+            putchunk(file, b"IDAT", zlib.compress(rows.tobytes()))
+            putchunk(file, b"IEND")
+    np.testing.assert_array_equal(placed(), LABELS)
+
+
 def test_pictures_follow_the_files_of_a_dicom_scan():
     prone = series(hounsfield()[:, ::-1, ::-1], ImageOrientationPatient=[-1, 0, 0, 0, -1, 0])
     drawn = LABELS[:, ::-1, ::-1]
@@ -300,8 +315,9 @@ def test_the_recipe_keeps_masks_until_they_are_cleared(anonymous):
 def test_masks_follow_their_scans_into_a_wider_source_and_leave_with_a_note():
     write_stack("data/scans/a", CLEAN), write_stack("data/drawn/a", LABELS)
     crop("data/scans", masks="data/drawn")
+    os.rename("data/scans", "data/all")
     crop("data")
-    assert stored() == {"scans/a": {"drawn": 7}}
+    assert stored() == {"all/a": {"drawn": 7}}
     assert "The mask 'drawn' has left the store" in str(crop(masks="lung=data/drawn"))
 
 
