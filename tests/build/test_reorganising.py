@@ -96,8 +96,8 @@ def test_a_folder_that_has_gone_leaves_no_name_in_a_store_made_anonymous():
 
 def test_an_anonymous_store_names_the_columns_that_it_leaves_out():
     stack("data/Roe", 0)
-    labels = table("l.csv", "scan,volume,mask,who", "Roe,4.5,m/Roe.nii,roe")
-    assert "identify people: mask, who." in str(crop(labels=labels, anonymous_ids=True))
+    labels = table("l.csv", "scan,volume,report,who", "Roe,4.5,m/Roe.nii,roe")
+    assert "identify people: report, who." in str(crop(labels=labels, anonymous_ids=True))
     assert ctprep.open()["scan-000001"].columns == {"volume": "4.5"}
 
 
