@@ -126,7 +126,7 @@ class Binder(NamedTuple):
         if match.by_slice:
             _require_one_label(table, match, lambda row: columns.cells(row).get("label"))
         rows, kept = keep_rows(table, match, cells_of, self.patient_keys, hide_patients=hides)
-        classes = sorted(set(columns.labels.values()) - {""})
+        classes = labels.classes_in(match, columns)
         kept = replace(kept, label_column=header and simplified(header), classes=classes)
         return Bound(rows, kept, notes)
 

@@ -16,6 +16,7 @@ from ctprep.support.columns import ROLES, column_key
 from ctprep.support.vocabulary import answer_named, class_named, simplified, split_named
 
 NO_VALUE = {"", "na", "nan", "null", "unknown", "unlabelled", "unlabeled"}
+NOT_A_SCAN = {"", "total", "totals", "grandtotal", "sum", "count", "mean", "average", "all"}
 MOST_CLASSES = 50
 ROWS_JUDGED = 20_000
 
@@ -134,6 +135,17 @@ def _labels(cells: set[str]) -> Cells:
         cell: label_named(cell) if not _is_blank(cell) or (has_signs and answer_named(cell)) else ""
         for cell in cells
     }
+
+
+def classes_in(match: Match, columns: Columns) -> list[str]:
+    """Rows for scans yet to come count too, but a row of totals or of units holds no class."""
+    if not (header := columns.roles.get("label")):
+        return []
+    cells = {row.cells[header] for row, _ in match.rows}
+    for row in match.unmatched:
+        if row.cells[header] not in cells and simplified(row.cells[match.column]) not in NOT_A_SCAN:
+            cells.add(row.cells[header])
+    return sorted({columns.labels[cell] for cell in cells} - {""})
 
 
 def _varying(match: Match, headers: list[str]) -> list[str]:

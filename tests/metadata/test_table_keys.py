@@ -30,6 +30,12 @@ def test_a_sign_is_never_dropped(cells, expected):
     assert labels_from("scan,label", *(f"s{n},{c}" for n, c in enumerate(cells))) == expected
 
 
+@pytest.mark.parametrize("last", ["Total,7", ",(0 or 1)"])
+def test_a_row_of_totals_or_units_is_no_third_class(last):
+    stack("data/a", 1), stack("data/b", 2)
+    assert labels_from("scan,label", "a,1", "b,0", last) == ["positive", "negative"]
+
+
 def test_messages_name_the_key_and_the_label_column_that_work():
     stack("data/a", 1), stack("data/b", 2)
     labels = table("l.csv", "Row,Folder/ID,Age,Has PE", "1,a,61,yes", "2,b,47,no")
