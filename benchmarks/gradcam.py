@@ -12,7 +12,6 @@ import ctprep
 from benchmarks.timing import print_header, print_row
 from ctprep.phantom import dataset_phantoms, write_dataset
 from train import fit
-from train.data.datasets import ModelInput
 from train.engine.inference import probabilities
 from train.models.build import build_model
 from train.models.gradcam import grad_cam_pp
@@ -36,7 +35,7 @@ def main(**changes: object) -> None:
             "random": build_model(replace(run.settings, weights="none"), 2).eval(),
         }
 
-        view, store = ModelInput.of(run.settings), ctprep.open("unseen.zarr")
+        view, store = run.input, ctprep.open("unseen.zarr")
         hits: dict[str, list[bool]] = {name: [] for name in models}
         for scan_id, phantom in dataset_phantoms(scans=24, seed=1).items():
             if not phantom.positive:

@@ -14,7 +14,6 @@ from benchmarks import peers
 from benchmarks.plain_loop import plain_model
 from benchmarks.timing import SHARED, print_header, print_row
 from train import fit
-from train.data.datasets import ModelInput
 from train.engine.inference import probabilities
 from train.ensemble import Ensemble
 from train.predict import predict
@@ -61,7 +60,7 @@ def main(scan: Path) -> None:
         print_row("CTNet from the files", f"{1000 * answer:.0f}", f"{answer / floor:.2f}")
 
         (raw,) = ctprep.RawScans("scan")
-        pixels = ModelInput.of(e2d.runs[0].settings)._replace(slices=16).read(raw)
+        pixels = e2d.runs[0].input._replace(slices=16).read(raw)
         model, plain = e2d.members[e2d.runs[0].params][0].model, as_plain_timm(e2d)
         colour = ((pixels[:, None] - model.mean) / model.std).repeat(1, 3, 1, 1)
         with torch.no_grad():

@@ -16,7 +16,8 @@ from benchmarks.timing import print_header, print_row
 from ctprep.support.memory import keep_freed
 from train.command import FREED_BYTES_KEPT
 from train.data.classes import Classes
-from train.engine.loop import epoch_batches, make_loader
+from train.data.targets import read_labels
+from train.engine.loop import epoch_pass, make_loader
 from train.engine.step import Step, make_accelerator
 from train.models.build import build_model
 from train.models.settings import RANDOM, recipe
@@ -49,19 +50,19 @@ def time_trainer(run: Run, store: ctprep.Store, compile: bool, seconds: float) -
     model = build_model(settings, 2)
     # Ten times over, for epochs long enough that their start does not dominate.
     scans = [scan for scan in store if scan.label] * 10
-    loader = make_loader(run, scans, accelerator.device, per_slice=model.per_slice, training=True)
+    labels = read_labels(store, run.classes.targets)
+    loader = make_loader(
+        run, scans, labels, accelerator.device, per_slice=model.per_slice, training=True
+    )
     step = Step(
         model, settings, loader.dataset.labels, accelerator, batch=settings.batch, compile=compile
     )
 
-    def batches() -> Iterator:
-        for epoch in count():
-            loader.dataset.set_epoch(epoch)
-            groups = epoch_batches(len(loader.dataset), settings.batch, accelerator, [epoch])
-            yield from loader.batches(groups, [epoch])
-
-    from_store = steps_a_second(map(step, batches()), seconds)
-    return [from_store, steps_a_second(map(step, repeat(next(batches()))), seconds)]
+    batches = loader.stream(epoch_pass(len(loader.dataset), run, e, accelerator) for e in count())
+    from_store = steps_a_second(map(step, batches), seconds)
+    resident = next(batches)
+    batches.close()
+    return [from_store, steps_a_second(map(step, repeat(resident)), seconds)]
 
 
 @click.command()

@@ -33,6 +33,11 @@ def uniform(areas: ArrayLike, n: int, rng: Seed = None) -> np.ndarray:
     return np.arange(n) if total == n else np.arange(n) * total // (n + 1)
 
 
+def even(areas: ArrayLike, n: int, rng: Seed = None) -> np.ndarray:
+    """At even steps over the whole scan. A short scan's slices are repeated evenly."""
+    return _all_evenly(len(_checked(areas, n)), n)
+
+
 def kds(areas: ArrayLike, n: int, rng: Seed = None) -> np.ndarray:
     """From intervals of lung area that a kernel density estimate makes equally likely."""
     areas = _checked(areas, n)
@@ -52,6 +57,7 @@ def kds_depth(areas: ArrayLike, n: int, rng: Seed = None) -> np.ndarray:
 
 
 SAMPLERS: dict[str, Sampler] = {
+    "even": even,
     "kds": kds,
     "kds-depth": kds_depth,
     "random": random,

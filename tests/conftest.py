@@ -1,8 +1,11 @@
+import gc
 import os
+import sys
 from functools import cache
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from helpers import PHANTOMS, SHARED, contents, crop, write_stack
 from hypothesis import HealthCheck, settings
 from PIL import Image
@@ -18,6 +21,13 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_plots_unless_marked(request, monkeypatch):
+    """Drawing a run's plots takes longer than training a tiny model."""
+    if "train.engine.fit" in sys.modules and not request.node.get_closest_marker("plots"):
+        monkeypatch.setattr("train.scoring.plots.to_png", lambda figure: b"")
 
 
 @pytest.fixture(scope="session")
@@ -43,12 +53,42 @@ def dataset(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def phantom_store(tmp_path_factory):
+def built_once(tmp_path_factory):
+    """Gives the folder that `build` fills. All of xdist's workers share it, so only read it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def built(name, build):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                (root / name).mkdir(exist_ok=True)
+                build(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def phantom_store(built_once):
     """Enough small phantoms to learn from, cropped."""
-    root = tmp_path_factory.mktemp("phantoms")
-    write_dataset(root / "data", jobs=1, **PHANTOMS)
-    crop(root / "data", root / "data.zarr", size=64, k=1)
-    return root / "data.zarr"
+
+    def build(root):
+        write_dataset(root / "data", jobs=1, **PHANTOMS)
+        crop(root / "data", root / "data.zarr", size=64, k=1)
+
+    return built_once("phantoms", build) / "data.zarr"
+
+
+@pytest.fixture(scope="session")
+def findings_store(built_once):
+    from findings import write_findings
+
+    return built_once("findings", write_findings) / "data.zarr"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each training run collects garbage, and need not search the libraries for it
 
 
 def pytest_configure(config):

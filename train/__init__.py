@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from train.data.datasets import ScanDataset, SliceDataset
     from train.engine.fit import fit
+    from train.export import load
 
-__all__ = ["ScanDataset", "SliceDataset", "fit"]
+__all__ = ["ScanDataset", "SliceDataset", "fit", "load"]
 
 # Imported on first use, so that the commands can explain that torch is missing.
-_HOMES = {"ScanDataset": "data.datasets", "SliceDataset": "data.datasets", "fit": "engine.fit"}
+_HOMES = {
+    "ScanDataset": "data.datasets",
+    "SliceDataset": "data.datasets",
+    "fit": "engine.fit",
+    "load": "export",
+}
 
 
 def __getattr__(name: str) -> Any:

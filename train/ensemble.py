@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product, repeat
 from pathlib import Path
@@ -14,11 +15,13 @@ import torch
 from ctprep import CtprepError, DamagedScanError, Params, Scan, Store
 from ctprep.support.prefetch import read_ahead
 from ctprep.support.text import differences
-from ctprep.support.vocabulary import split_named
+from ctprep.support.vocabulary import VAL, split_named
 from train.data.datasets import CroppedScan, ModelInput
 from train.engine.hardware import exact_float32, pick_device
 from train.engine.inference import scan_probabilities, with_batch_norm_folded
-from train.models.classifier import Classifier
+from train.models.custom import Factory, import_factory
+from train.models.model import Model
+from train.models.settings import CUSTOM
 from train.runs.files import BEST_AUC, BEST_F1
 from train.runs.record import Run
 from train.scoring.metrics import THRESHOLD
@@ -28,7 +31,7 @@ Inputs = dict[ModelInput, torch.Tensor]
 
 
 class Member(NamedTuple):
-    model: Classifier
+    model: Model
     input: ModelInput
     weight: float
     folder: Path
@@ -37,10 +40,11 @@ class Member(NamedTuple):
 class ScanResult(NamedTuple):
     id: str
     flags: Mapping[str, str]
-    rows: np.ndarray | CtprepError  # (slices, classes) if the ensemble is `per_slice`, else one row
+    rows: np.ndarray | CtprepError  # (slices, outputs) if the ensemble is `per_slice`, else one row
 
 
-def open_runs(runs: Runs) -> list[Run]:
+def open_runs(runs: Runs, model: str | Factory | None = None) -> list[Run]:
+    """`model` builds the network of the runs that were trained with one of the user's own."""
     given = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
     opened = [run if isinstance(run, Run) else Run.open(run) for run in given]
     if not opened:
@@ -48,15 +52,30 @@ def open_runs(runs: Runs) -> list[Run]:
     for run in opened:
         if not run.finished:
             raise CtprepError(f"{run.folder} is unfinished; run its training command again")
-    return opened
+    if model is None:
+        return opened
+    if not any(run.settings.model == CUSTOM for run in opened):
+        raise CtprepError("--model is only for runs of train.custom; leave it out")
+    factory = import_factory(model)
+    return [replace(r, factory=factory) if r.settings.model == CUSTOM else r for r in opened]
 
 
-def require_same_cropping(run: Run, store: Store) -> None:
-    if difference := differences(store.params, run.params):
+def checkpoints_of(run: Run, chosen: Sequence[str]) -> list[tuple[Run, str]]:
+    """The folds and checkpoints whose mean is the run's prediction."""
+    names = chosen or ([BEST_AUC, BEST_F1] if run.settings.folds else [BEST_AUC])
+    return list(product(run.folds(), names))
+
+
+def require_same_cropping(run: Run, params: Params, name: str) -> None:
+    if difference := differences(params, run.params):
         raise CtprepError(
-            f"{store.path} was cropped differently from the scans that trained {run.folder}: "
+            f"{name} was cropped differently from the scans that trained {run.folder}: "
             f"{difference}. Crop with the run's parameters, or give the raw scans as --source"
         )
+
+
+def _outcome(run: Run) -> str:
+    return f"{', '.join(run.classes.targets)} ({', '.join(run.classes.names)})"
 
 
 class Ensemble:
@@ -67,25 +86,29 @@ class Ensemble:
     """
 
     def __init__(
-        self, runs: Runs, *, checkpoints: Sequence[str] = (), device: str = "auto"
+        self,
+        runs: Runs,
+        *,
+        checkpoints: Sequence[str] = (),
+        device: str = "auto",
+        model: str | Factory | None = None,
     ) -> None:
-        self.runs, self.device = open_runs(runs), pick_device(device)
+        self.runs, self.device = open_runs(runs, model), pick_device(device)
         self.classes = self.runs[0].classes
         # Runs whose scans were cropped alike share one pass over the scans.
         self.members: dict[Params, list[Member]] = defaultdict(list)
         for run in self.runs:
             if run.classes != self.classes:
                 raise CtprepError(
-                    f"{run.folder} has the classes {run.classes.names} and {self.runs[0].folder} "
-                    f"has {self.classes.names}, so they cannot be averaged"
+                    f"{run.folder} predicts {_outcome(run)}, and {self.runs[0].folder} predicts "
+                    f"{_outcome(self.runs[0])}, so they cannot be averaged"
                 )
-            names = checkpoints or ([BEST_AUC, BEST_F1] if run.settings.folds else [BEST_AUC])
-            weight = 1 / (len(self.runs) * len(run.folds()) * len(names))
+            parts = checkpoints_of(run, checkpoints)
+            weight = 1 / (len(self.runs) * len(parts))
             with exact_float32():
-                for fold, name in product(run.folds(), names):
-                    model = with_batch_norm_folded(fold.load_model(name, self.device))
-                    member = Member(model, ModelInput.of(run.settings), weight, fold.folder)
-                    self.members[run.params].append(member)
+                for fold, name in parts:
+                    network = with_batch_norm_folded(fold.load_model(name, self.device))
+                    self.members[run.params].append(Member(network, run.input, weight, fold.folder))
 
     @cached_property
     def per_slice(self) -> bool:
@@ -109,9 +132,11 @@ class Ensemble:
     def scans_in(self, store: Store, split: str | None) -> list[Scan]:
         """The scans of a split, or all of them, from a store that was cropped as the runs' were."""
         for run in self.runs:
-            require_same_cropping(run, store)
+            require_same_cropping(run, store.params, store.path)
         wanted = split and (split_named(split) or split)
         scans = [scan for scan in store if wanted in (None, "all", scan.split)]
+        if not scans and wanted == VAL:
+            scans = self._held_out(store)
         if not scans:
             present = sorted({scan.split for scan in store if scan.split})
             raise CtprepError(
@@ -119,6 +144,18 @@ class Ensemble:
                 f"{' or '.join([*present, 'all'])}"
             )
         return scans
+
+    def _held_out(self, store: Store) -> list[Scan]:
+        """The scans that validated the runs, for a store that has no validation split."""
+        if folded := [run.folder for run in self.runs if run.settings.folds]:
+            raise CtprepError(
+                f"{store.path} has no val split, and each patient trained some fold of "
+                f"{folded[0]}. Its metrics.json has the out-of-fold scores; or name one fold, such "
+                f"as {folded[0] / 'fold-0'}"
+            )
+        rows = [row for run in self.runs for row in run.split_rows if row["role"] == "validation"]
+        held_out = {row["content"] for row in rows}
+        return [scan for scan in store if scan.entry.content in held_out]
 
     def probabilities(self, scans: Iterable[CroppedScan], params: Params) -> Iterator[ScanResult]:
         """For each scan, the weighted sum over the members that were trained with `params`.
@@ -144,7 +181,7 @@ class Ensemble:
 
     def _sum(self, members: list[Member], inputs: Inputs) -> np.ndarray:
         on_device = {key: pixels.to(self.device) for key, pixels in inputs.items()}
-        total = np.zeros((1, len(self.classes.names)))
+        total = np.zeros((1, len(self.classes.outputs)))
         for model, key, weight, folder in members:
             rows = scan_probabilities(model, on_device[key], folder)
             total = total + weight * (rows if self.per_slice else rows.mean(axis=0))

@@ -17,12 +17,15 @@ from train import command
 if __name__ == "__main__":
     command.exit_unless_installed()
 
+from train.data.targets import column_named, read_labels
 from train.ensemble import Ensemble, Runs
+from train.models.custom import Factory
 from train.runs.files import METRICS, SCORE_FILES
 from train.runs.output_folder import OutputFolder
 from train.runs.results import score_files
 from train.runs.training_data import check_labels, find_overlap
-from train.scoring.scores import LabelledPredictions, describe
+from train.scoring.scores import LabelledPredictions
+from train.scoring.summary import describe
 
 
 def evaluate(
@@ -31,6 +34,8 @@ def evaluate(
     split: str = "test",
     out: str | os.PathLike[str] = "evaluation",
     *,
+    by: str | Sequence[str] = (),
+    model: str | Factory | None = None,
     threshold: float | None = None,
     checkpoints: Sequence[str] = (),
     skip_seen: bool = False,
@@ -41,11 +46,14 @@ def evaluate(
     progress: bool = False,
 ) -> dict[str, Any]:
     """Score the mean of `runs` on a split ("all" takes every scan), and return metrics.json."""
-    ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
+    ensemble = Ensemble(runs, checkpoints=checkpoints, device=device, model=model)
     threshold = ensemble.threshold(threshold)
     opened = ctprep.open(store)
     in_split = ensemble.scans_in(opened, split)
-    scans = [scan for scan in in_split if scan.label is not None]
+    columns = [column_named(opened, name, "--by") for name in ([by] if isinstance(by, str) else by)]
+    classes = ensemble.classes
+    labels = read_labels(opened, [column_named(opened, t, "this run") for t in classes.targets])
+    scans = [scan for scan in in_split if scan.id in labels]
     if not scans:
         raise CtprepError(
             f"no scan of the split {split!r} has a label. Add labels with `ctprep crop --labels`, "
@@ -80,7 +88,7 @@ def evaluate(
                 f"used, and they cannot be read from {run.store}. Re-encoded copies of them "
                 "would not be recognised."
             )
-    if unknown := {scan.label for scan in scans} - set(ensemble.classes.names):
+    if unknown := {name for scan in scans for name in labels[scan.id] if name} - set(classes.names):
         raise CtprepError(
             f"{opened.path} has the label {unknown.pop()!r}, but the model knows only "
             f"{', '.join(ensemble.classes.names)}"
@@ -94,9 +102,11 @@ def evaluate(
                 raise result.rows
             rows.append(result.rows)
             bar.update()
+    truth = classes.indices(scans, labels)
     files = score_files(
-        LabelledPredictions(scans, ensemble.classes, rows, ensemble.per_slice, threshold),
+        LabelledPredictions(scans, classes, truth, rows, ensemble.per_slice, threshold),
         patients,
+        by=columns,
         data=f"Split {split}",
         chose_checkpoint=any(patients[scan.id] in validated_on for scan in scans),
         copies_checked=not any(overlap.unchecked for overlap in overlaps),
@@ -114,6 +124,8 @@ def evaluate(
 @common.store_option
 @click.option("--split", metavar="NAME", default="test", help="A split of the store, or `all`.")
 @click.option("--out", metavar="DIR", default="evaluation")
+@click.option("--by", metavar="COLUMN", multiple=True, help="Also score each value of it.")
+@command.model_option
 @command.threshold_option
 @command.checkpoint_option
 @click.option("--skip-seen", is_flag=True, help="Leave out patients seen in training.")

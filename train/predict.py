@@ -24,6 +24,7 @@ if __name__ == "__main__":
 
 from ctprep.support.tables import to_csv
 from train.ensemble import Ensemble, Runs
+from train.models.custom import Factory
 from train.runs.files import PREDICTIONS
 from train.runs.output_folder import OutputFolder
 from train.runs.results import prediction_rows, predictions_csv
@@ -48,6 +49,7 @@ def predict(
     split: str | None = None,
     threshold: float | None = None,
     device: str = "auto",
+    model: str | Factory | None = None,
     progress: bool = False,
     **reading: Any,
 ) -> Predictions:
@@ -64,7 +66,7 @@ def predict(
             f"--{given[0].replace('_', '-')} says how to read raw scans, and a store's scans are "
             "cropped already. Leave it out, or give the raw scans as --source"
         )
-    ensemble = runs if isinstance(runs, Ensemble) else Ensemble(runs, device=device)
+    ensemble = runs if isinstance(runs, Ensemble) else Ensemble(runs, device=device, model=model)
     threshold = ensemble.threshold(threshold)
     totals: dict[str, np.ndarray] = {}
     flags: dict[str, dict[str, str]] = defaultdict(dict)
@@ -73,6 +75,12 @@ def predict(
     for params in ensemble.members:
         scans: Any
         if source is not None:
+            if params.crop_to:
+                raise CtprepError(
+                    f"the run's scans were cropped to the mask {params.crop_to!r}, so it cannot "
+                    "predict from raw scans. Crop them with their masks and the same options, "
+                    f"including --crop-to {params.crop_to}, and pass that store as --store"
+                )
             scans = ctprep.RawScans(source, params, **reading)
         else:
             scans = ensemble.scans_in(ctprep.open(store or ""), split)
@@ -143,6 +151,7 @@ def write_challenge(folder: OutputFolder, rows: list[dict[str, Any]], threshold:
 @click.option("--challenge", is_flag=True, help="Also write covid.csv and non-covid.csv.")
 @command.threshold_option
 @command.checkpoint_option
+@command.model_option
 @command.overwrite_option
 @common.input_options
 @command.device_option
@@ -155,12 +164,13 @@ def main(
     overwrite: bool,
     checkpoints: Sequence[str],
     device: str,
+    model: str | None,
     **options: Any,
 ) -> None:
     """Give each scan a probability: the mean over the RUNs."""
-    ensemble = Ensemble(runs, checkpoints=checkpoints, device=device)
-    if challenge and len(ensemble.classes.names) != 2:
-        raise CtprepError("--challenge needs a model of two classes")
+    ensemble = Ensemble(runs, checkpoints=checkpoints, device=device, model=model)
+    if challenge and (len(ensemble.classes.names) != 2 or ensemble.classes.multi_label):
+        raise CtprepError("--challenge needs a model of one target with two classes")
     files = [PREDICTIONS, *(CHALLENGE_FILES if challenge else ())]
     folder = OutputFolder(out, files, overwrite=overwrite)
     store = store or (None if sources else "data.zarr")

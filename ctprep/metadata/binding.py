@@ -29,7 +29,7 @@ from ctprep.metadata.rows import ChosenRows
 from ctprep.metadata.table import Row, UserTable
 from ctprep.support.columns import key_kind
 from ctprep.support.text import counted, some_of
-from ctprep.support.vocabulary import simplified
+from ctprep.support.vocabulary import is_yes_no, simplified
 
 MOST_ROWS_NAMED = 10
 OTHER_SOURCES = (
@@ -68,7 +68,7 @@ class Binder(NamedTuple):
             is_whole=all(part.table.is_whole for part in parts),
             label_column=next(filter(None, (part.table.label_column for part in parts)), None),
             classes=classes[: labels.MOST_CLASSES],
-            is_yes_no=labels.is_yes_no(classes),
+            is_yes_no=is_yes_no(classes),
             patient_keys={k: v for part in parts for k, v in part.table.patient_keys.items()},
         )
         notes = [note for part in parts for note in part.notes]

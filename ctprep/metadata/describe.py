@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.identity import normalised, spelled_once
-from ctprep.metadata.labels import is_yes_no
 from ctprep.metadata.recipe import (
     LABELS,
     MANIFEST,
@@ -18,7 +17,7 @@ from ctprep.metadata.recipe import (
     Recipe,
     SourceRecipe,
 )
-from ctprep.support.vocabulary import answer_named
+from ctprep.support.vocabulary import answer_named, is_yes_no
 
 GONE = "gone from its source"
 PASSED_OVER = "not its study's best series"

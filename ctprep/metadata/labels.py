@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import starmap
 from typing import NamedTuple
 
@@ -13,25 +13,17 @@ from ctprep.metadata.privacy import identifies
 from ctprep.metadata.recipe import Cells, ColumnOptions
 from ctprep.metadata.table import Row, UserTable
 from ctprep.support.columns import ROLES, column_key
-from ctprep.support.vocabulary import answer_named, class_named, simplified, split_named
+from ctprep.support.vocabulary import (
+    is_blank,
+    is_yes_no,
+    labels_named,
+    simplified,
+    split_named,
+)
 
-NO_VALUE = {"", "na", "nan", "null", "unknown", "unlabelled", "unlabeled"}
 NOT_A_SCAN = {"", "total", "totals", "grandtotal", "sum", "count", "mean", "average", "all"}
 MOST_CLASSES = 50
 ROWS_JUDGED = 20_000
-
-
-def is_yes_no(labels: Iterable[str]) -> bool:
-    return all(class_named(label) or answer_named(label) for label in labels)
-
-
-def label_named(cell: str) -> str:
-    """1 and 0 stay as they are, since only all the labels together say what they mean."""
-    return class_named(cell) or cell.casefold().removesuffix(".0")
-
-
-def _is_blank(cell: str) -> bool:
-    return simplified(cell) in NO_VALUE
 
 
 class Columns(NamedTuple):
@@ -49,11 +41,11 @@ class Columns(NamedTuple):
         if "label" in cells:
             cells["label"] = self.labels[cells["label"]]
         if split := cells.get("split"):
-            cells["split"] = split_named(split) or ("" if _is_blank(split) else split.lower())
+            cells["split"] = split_named(split) or ("" if is_blank(split) else split.lower())
         # A table may well count its patients from 0, or call one X.
         patient = cells.get("patient", "")
         is_word = len(patient) > 3 and simplified(patient).isalpha()
-        if patient and (_is_blank(patient) or (is_word and is_placeholder(patient))):
+        if patient and (is_blank(patient) or (is_word and is_placeholder(patient))):
             cells["patient"] = ""
         return cells | {name: row.cells[header] for header, name in self.others.items()}
 
@@ -89,7 +81,9 @@ def columns_of(
     varying = _varying(match, [*judged, *filter(None, [roles.get("centre")])])
     # A column called `label` that is not the label must not be taken for it.
     others = {c: f"{c} (table)" if simplified(c) in ROLES else c for c in judged}
-    labels = _labels({row.cells[roles["label"]] for row in table.rows}) if "label" in roles else {}
+    labels = (
+        labels_named({row.cells[roles["label"]] for row in table.rows}) if "label" in roles else {}
+    )
     return Columns(
         {
             role: header
@@ -126,15 +120,6 @@ def _roles(table: UserTable, match: Match, options: ColumnOptions) -> dict[str, 
     if may_grade and {row.cells[roles["label"]] for row in table.rows} & {"2", "3", "4"}:
         del roles["label"]
     return roles
-
-
-def _labels(cells: set[str]) -> Cells:
-    """A lone dash is a blank, unless the column also has a plus."""
-    has_signs = any(answer_named(cell) == "positive" for cell in cells if _is_blank(cell))
-    return {
-        cell: label_named(cell) if not _is_blank(cell) or (has_signs and answer_named(cell)) else ""
-        for cell in cells
-    }
 
 
 def classes_in(match: Match, columns: Columns) -> list[str]:

@@ -6,11 +6,10 @@ from itertools import islice
 
 from ctprep.masks.names import bare
 from ctprep.metadata.key_column import stated_column
-from ctprep.metadata.labels import NO_VALUE
 from ctprep.metadata.mask_options import absolute
 from ctprep.metadata.recipe import MASK, Cells, MaskSet
 from ctprep.metadata.table import Row, UserTable
-from ctprep.support.vocabulary import simplified
+from ctprep.support.vocabulary import NO_VALUE, simplified
 
 HEADERS = ("mask", "masks", "mask_path", "mask_file", "segmentation")
 CELLS_TRIED = 200

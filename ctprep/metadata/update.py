@@ -10,7 +10,6 @@ from ctprep.metadata.anonymity import Anonymity, without_folder_names
 from ctprep.metadata.apply_tables import SourceTargets, apply_tables
 from ctprep.metadata.best_series import passed_over
 from ctprep.metadata.folder_names import fields_from_paths
-from ctprep.metadata.labels import label_named
 from ctprep.metadata.matching import Target
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.recipe import (
@@ -27,6 +26,7 @@ from ctprep.metadata.table import UserTable
 from ctprep.params import ReadOptions
 from ctprep.sources.images import Pictures
 from ctprep.sources.scan import SourceScan
+from ctprep.support.vocabulary import label_named
 
 Place = tuple[str, str]  # a scan's source and id
 

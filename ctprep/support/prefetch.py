@@ -1,7 +1,7 @@
 """Work done ahead on threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def read_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def read_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R]:
     """`map`, with `threads` results being prepared while the caller uses the last."""
     pool = ThreadPoolExecutor(threads)
     try:

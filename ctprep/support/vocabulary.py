@@ -22,6 +22,7 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+NO_VALUE = {"", "na", "nan", "null", "unknown", "unlabelled", "unlabeled"}
 _NEGATIONS = {"non", "no", "not", "without"}
 # With one of these, a name says neither yes nor no: `post-covid`, `covid_vs_flu`, `COVID?`.
 _DOUBTS = {"?", "pre", "post", "long", "anti", "vs", "versus", "and", "or", "false", "like"}
@@ -168,6 +169,28 @@ def answer_named(text: str) -> str | None:
     if word in ("1", "yes", "y", "true", "t", "+", "(+)"):
         return POSITIVE
     return NEGATIVE if word in ("0", "no", "n", "false", "f", "-", "(-)") else None
+
+
+def is_yes_no(labels: Iterable[str]) -> bool:
+    return all(class_named(label) or answer_named(label) for label in labels)
+
+
+def label_named(cell: str) -> str:
+    """1 and 0 stay as they are, since only all the labels together say what they mean."""
+    return class_named(cell) or cell.casefold().removesuffix(".0")
+
+
+def is_blank(cell: str) -> bool:
+    return simplified(cell) in NO_VALUE
+
+
+def labels_named(cells: set[str]) -> dict[str, str]:
+    """A lone dash is a blank, unless the column also has a plus."""
+    has_signs = any(answer_named(cell) == POSITIVE for cell in cells if is_blank(cell))
+    return {
+        cell: label_named(cell) if not is_blank(cell) or (has_signs and answer_named(cell)) else ""
+        for cell in cells
+    }
 
 
 def without_zip(name: str) -> str:

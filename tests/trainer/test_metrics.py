@@ -6,19 +6,15 @@ from hypothesis import given, strategies as st
 from sklearn import metrics as sk
 
 from train.data.classes import Classes
-from train.scoring.scores import LabelledPredictions, describe, summarise
+from train.scoring.scores import LabelledPredictions
+from train.scoring.summary import describe, summarise
 
 
 def predictions(truth, rows, centres=None):
     names = tuple("abcd"[: rows[0].shape[1]])
-    scans = [
-        SimpleNamespace(
-            label=names[true],
-            value={"centre": centres[i] if centres else None}.get,
-        )
-        for i, true in enumerate(truth)
-    ]
-    return LabelledPredictions(scans, Classes(names, "b" if len(names) == 2 else None), rows, True)
+    scans = [SimpleNamespace(value={"centre": c}.get) for c in centres or [None] * len(truth)]
+    classes = Classes(names, "b" if len(names) == 2 else None)
+    return LabelledPredictions(scans, classes, np.array(truth), rows, True)
 
 
 def by_scikit_learn(truth, rows, weights):
@@ -39,13 +35,21 @@ def test_scores_equal_scikit_learns(seed, classes):
     rows = [part / part.sum(axis=1, keepdims=True) for part in counts]
     weights, lengths = rng.integers(1, 4, 20), [len(part) for part in rows]
     given_ = predictions(truth, rows)
-    found = {name: v[0] for name, v in given_.weighted_scores(weights[None]).items()}
+    scores, each = given_.weighted_scores(weights[None])
+    found = {name: values[0] for name, values in scores.items()}
 
     f1, auc, recalls = by_scikit_learn(truth, given_.probabilities, weights)
     assert [found["scan_f1"], found["scan_auc"]] == pytest.approx([f1, auc])
     assert found["sensitivity"] == pytest.approx(recalls[1] if classes == 2 else recalls.mean())
     if classes == 2:
         assert found["specificity"] == pytest.approx(recalls[0])
+    assert len(each) == (classes if classes > 2 else 0)
+    for index, one in enumerate(each.values()):
+        is_other = truth != index, given_.probabilities.argmax(axis=1) != index
+        assert one["sensitivity"] == pytest.approx(recalls[index])
+        assert one["specificity"] == pytest.approx(
+            sk.recall_score(*is_other, sample_weight=weights)
+        )
     f1, auc, _ = by_scikit_learn(
         truth.repeat(lengths), np.concatenate(rows), weights.repeat(lengths)
     )

@@ -19,28 +19,26 @@ from ctprep import CtprepError
 from ctprep.phantom import Phantom, write_dataset
 from ctprep.sources.images import Stack
 from train import ablate, evaluate, explain, fit, predict
-from train.data.datasets import ModelInput
 from train.ensemble import Ensemble
 from train.models.gradcam import grad_cam_pp
 from train.runs.checkpoints import load_checkpoint
+from train.runs.record import Run
 
 SCAN = "val/covid/ct_scan_0"
 
 
 @pytest.fixture(scope="module")
-def runs(phantom_store, tmp_path_factory):
-    root, options = (
-        tmp_path_factory.mktemp("runs"),
-        TINY | {"device": "cpu", "size": 64, "slices": 3},
-    )
-    return {
-        "e2d": fit("e2d", phantom_store, root / "e2d", **options | {"lr": 2e-3, "epochs": 3}),
-        "ctnet": fit("ctnet", phantom_store, root / "ctnet", **options),
-        "baseline": fit("baseline", phantom_store, root / "baseline", **options | {"slices": None}),
-        "folds": fit(
-            "e2d", phantom_store, root / "folds", **options | {"folds": 2, "epochs": 3, "lr": 0.01}
-        ),
-    }
+def runs(phantom_store, built_once):
+    options = TINY | {"device": "cpu", "size": 64, "slices": 3}
+
+    def build(root):
+        fit("e2d", phantom_store, root / "e2d", **options | {"lr": 2e-3, "epochs": 3})
+        fit("ctnet", phantom_store, root / "ctnet", **options)
+        fit("baseline", phantom_store, root / "baseline", **options | {"slices": None})
+        fit("e2d", phantom_store, root / "folds", **options | {"folds": 2, "epochs": 3, "lr": 0.01})
+
+    root = built_once("runs", build)
+    return {name: Run.open(root / name) for name in ("e2d", "ctnet", "baseline", "folds")}
 
 
 @pytest.fixture
@@ -171,7 +169,7 @@ def test_evaluation_refuses_patients_seen_in_training_under_any_name(runs, phant
 
 def test_grad_cam_equals_the_reference_library(runs, phantom_store):
     model = runs["e2d"].load_model("last", torch.device("cpu"))
-    pixels = ModelInput.of(runs["e2d"].settings).read(ctprep.open(phantom_store)[SCAN])
+    pixels = runs["e2d"].input.read(ctprep.open(phantom_store)[SCAN])
     reference = GradCAMPlusPlus(model, [model.backbone.layer4])
     expected = reference(model.arrange(pixels).float(), [lambda logits: 1e3 * logits[1]] * 3)
     model.head[1].weight.data *= 1e3  # as the library's epsilon swamps small gradients

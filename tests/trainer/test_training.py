@@ -15,6 +15,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from helpers import TINY, contents, crop, flags, invoke, read_csv, start, wait_until
+from PIL import Image
 from safetensors.torch import load_file
 
 import ctprep
@@ -59,6 +60,7 @@ def test_models_learn_the_phantom_and_nothing_from_shuffled_labels(phantom_store
     assert fit(name, out="shuffled", **options).metrics["scan_f1"] < 0.8
 
 
+@pytest.mark.plots
 def test_a_run_folder_holds_everything(phantom_store):
     result = train_e2d(phantom_store, "--epochs", 3)
     assert "Scan macro F1" in result.stdout and "chose the checkpoint" in result.stdout
@@ -67,6 +69,7 @@ def test_a_run_folder_holds_everything(phantom_store):
         *("curves.png", "roc.png", "confusion.png", "sketches.npz", "labels.json"),
         *("best-auc.safetensors", "best-f1.safetensors", "last.safetensors"),
     }
+    assert all(np.std(Image.open(path)) > 20 for path in Path("runs/e2d").glob("*.png"))
     settings, metrics, split = (
         json.loads(Path(f"runs/e2d/{name}.json").read_text())
         for name in ("settings", "metrics", "split")
@@ -131,14 +134,14 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(phantom_store):
         "train.e2d",
         "--store",
         phantom_store,
-        *flags(CPU | {"epochs": 12}),
+        *flags(CPU | {"epochs": 6}),
     ]
     process = start(*command)
     wait_until(Path("runs/e2d/last.safetensors").exists)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
-    assert "Resuming runs/e2d" in train_e2d(phantom_store, "--epochs", 12).stderr
-    train_e2d(phantom_store, "--epochs", 12, "--out", "unbroken")
+    assert "Resuming runs/e2d" in train_e2d(phantom_store, "--epochs", 6).stderr
+    train_e2d(phantom_store, "--epochs", 6, "--out", "unbroken")
     assert_same_weights("runs/e2d", "unbroken")
 
 
@@ -213,7 +216,7 @@ def test_ctprep_train_works_beside_a_users_train_py():
     script = Path(sys.executable).with_name("ctprep-train")
     assert "ablate" in subprocess.run([script, "--help"], capture_output=True, text=True).stdout
     for name in ctprep_train.list_commands(None):
-        assert "--device" in invoke(ctprep_train, name, "--help").stdout
+        assert "--overwrite" in invoke(ctprep_train, name, "--help").stdout
 
 
 @pytest.mark.parametrize("name", ctprep_train.list_commands(None))
@@ -222,7 +225,7 @@ def test_a_command_without_torch_gives_the_install_hint(name):
         "import runpy, sys; sys.modules['torch'] = None; "
         f"runpy.run_module('train.{name}', run_name='__main__')"
     )
-    arguments = ["scans"] if name == "ablate" else []
+    arguments = {"ablate": ["scans"], "custom": ["--model", "a:b"]}.get(name, [])
     result = subprocess.run(
         [sys.executable, "-c", code, *arguments], capture_output=True, text=True
     )
@@ -241,7 +244,7 @@ def test_a_long_run_is_compiled_only_where_triton_is(monkeypatch, triton):
     monkeypatch.setattr("train.engine.hardware.find_spec", lambda name: triton)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setenv("CC", "cc")
-    model = SimpleNamespace(fixed_shape=True)
+    model = SimpleNamespace(fixed_shape=True, built_in=True)
     assert should_compile(model, 10**6, torch.device("cuda")) == bool(triton)
 
 

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from helpers import wait_until
 from torch.utils.data import DataLoader
 
 import ctprep
 from train import ScanDataset, SliceDataset
 from train.data.augment import HOLES, augment, draw_augmentations
-from train.data.loader import Loader
+from train.data.loader import Loader, Pass
 from train.engine.loop import epoch_batches
 
 
@@ -65,6 +66,45 @@ def test_the_loader_gives_the_datasets_items(phantom_store):
         pixels, labels = zip(*(dataset[item] for item in group), strict=True)
         assert torch.equal(batch.slices, torch.cat(pixels))
         assert (batch.labels.tolist(), batch.lengths) == (list(labels), [len(p) for p in pixels])
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The id of each scan whose slices were read from the store."""
+    ids, iter_slices = [], ctprep.Scan.iter_slices
+    monkeypatch.setattr(
+        ctprep.Scan,
+        "iter_slices",
+        lambda scan, some: ids.append(scan.id) or iter_slices(scan, some),
+    )
+    return ids
+
+
+def test_the_next_epoch_is_read_while_the_last_batch_trains(phantom_store, reads):
+    dataset = ScanDataset(phantom_store, slices=3, sampler="random")
+    passes = [Pass([[0], [1]], epoch=0), Pass([[2], [0]], epoch=1)]
+    stream = Loader(dataset, torch.device("cpu")).stream(passes)
+    first, _ = next(stream), next(stream)
+    wait_until(lambda: dataset.scans[2].id in reads, 30)
+    _, again = stream
+    dataset.set_epoch(1)
+    assert torch.equal(again.slices, dataset[0][0]) and not torch.equal(again.slices, first.slices)
+
+
+@pytest.mark.parametrize(("on_device", "on_host"), [(8, 0), (3, 0), (3, 2), (0, 0)])
+def test_slices_that_fit_are_read_once(phantom_store, reads, monkeypatch, on_device, on_host):
+    dataset, scan_bytes = ScanDataset(phantom_store, slices=4, sampler="uniform"), 4 * 64 * 64
+    monkeypatch.setattr("train.data.loader.BYTES_WITHOUT_GPU", on_device * scan_bytes)
+    loader, expected = Loader(dataset, torch.device("cpu")), [dataset[n][0] for n in range(8)]
+    loader._on_host.room = on_host * scan_bytes
+    for epoch in range(4):
+        reads.clear()
+        groups = np.random.default_rng(epoch).permutation(8).reshape(4, 2).tolist()
+        for group, batch in zip(groups, loader.batches(groups), strict=True):
+            assert torch.equal(batch.slices, torch.cat([expected[n] for n in group]))
+            assert batch.lengths == [4, 4]
+            batch.slices.zero_()  # what is kept must be a copy
+    assert len(reads) == 8 - on_device - on_host
 
 
 @pytest.mark.parametrize(("items", "batch", "processes"), [(50, 8, 1), (50, 8, 3), (3, 32, 2)])

@@ -1,1 +1,1 @@
-"""From a store to batches: classes, splits, datasets, loading and augmentation."""
+"""From a store to batches: targets, classes, splits, datasets, loading and augmentation."""

@@ -6,19 +6,21 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.utils.data import Dataset
 
 import ctprep
 from ctprep.sampling import SAMPLERS
 from ctprep.support.vocabulary import class_order
+from train.data.classes import UNLABELLED
 from train.models.settings import Settings
 
-UNLABELLED = -1
+AIR = -1024  # HU, as `crop --shape` pads
 
 
 class CroppedScan(Protocol):
@@ -26,6 +28,7 @@ class CroppedScan(Protocol):
 
     id: str
     label: str | None
+    params: ctprep.Params
 
     @property
     def flags(self) -> Mapping[str, str]: ...
@@ -36,15 +39,11 @@ class CroppedScan(Protocol):
     def iter_slices(self, indices: np.ndarray) -> Iterator[np.ndarray]: ...
 
 
-def read_into(out: np.ndarray, scan: CroppedScan, indices: np.ndarray) -> None:
-    """Fill `out`, uint8 (slices, size, size), with the slices at `indices`."""
-    for row, image in zip(out, scan.iter_slices(indices), strict=True):
-        if image.shape == row.shape:
-            row[...] = image
-        else:
-            # Bilinear skips pixels once it shrinks by more than half.
-            method = cv2.INTER_AREA if len(image) > 2 * len(row) else cv2.INTER_LINEAR
-            cv2.resize(image, row.shape, row, interpolation=method)
+def placement(shape: Sequence[int], size: int) -> tuple[slice, slice]:
+    """The rows and columns of a square of `size` that a slice of `shape` fills, unstretched."""
+    rows, columns = (max(1, round(side * size / max(shape))) for side in shape)
+    top, left = (size - rows) // 2, (size - columns) // 2
+    return slice(top, top + rows), slice(left, left + columns)
 
 
 class ModelInput(NamedTuple):
@@ -54,10 +53,20 @@ class ModelInput(NamedTuple):
     slices: int | None
     seed: int
     size: int
+    params: ctprep.Params
 
     @classmethod
-    def of(cls, settings: Settings) -> "ModelInput":
-        return cls(*(getattr(settings, name) for name in cls._fields))
+    def of(cls, settings: Settings, params: ctprep.Params) -> "ModelInput":
+        return cls(settings.sampler, settings.slices, settings.seed, settings.size, params)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.int16 if self.params.hu else torch.uint8
+
+    @property
+    def air(self) -> int:
+        """The stored value that pads a slice that is not square."""
+        return AIR if self.params.hu else round(np.interp(AIR, self.params.hu_window, (0, 255)))
 
     def indices(self, scan: CroppedScan, epoch: int | None = None) -> np.ndarray:
         """Without an epoch, the draw depends on the seed and the scan's content alone."""
@@ -71,16 +80,31 @@ class ModelInput(NamedTuple):
 
     def read(self, scan: CroppedScan, indices: np.ndarray | None = None) -> torch.Tensor:
         indices = self.indices(scan) if indices is None else indices
-        pixels = np.empty((len(indices), self.size, self.size), np.uint8)
-        read_into(pixels, scan, indices)
-        return torch.from_numpy(pixels)
+        pixels = torch.empty((len(indices), self.size, self.size), dtype=self.dtype)
+        self.read_into(pixels.numpy(), scan, indices)
+        return pixels
+
+    def read_into(self, out: np.ndarray, scan: CroppedScan, indices: np.ndarray) -> None:
+        """Fill `out`, (slices, size, size), with the slices at `indices`."""
+        for row, image in zip(out, scan.iter_slices(indices), strict=True):
+            if image.shape[0] != image.shape[1]:
+                row[...] = self.air
+                row = row[placement(image.shape, self.size)]
+            if image.shape == row.shape:
+                row[...] = image
+            else:
+                # Bilinear skips pixels once it shrinks by more than half.
+                method = cv2.INTER_AREA if max(image.shape) > 2 * self.size else cv2.INTER_LINEAR
+                cv2.resize(image, row.shape[::-1], row, interpolation=method)
 
 
 class ScanDataset(Dataset):
-    """One item a scan: its drawn slices as uint8 (slices, size, size), and its class.
+    """One item a scan: its drawn slices as (slices, size, size), and its class.
 
-    `scans` is a store, its path, or some of its scans. A class is an index into `classes`, or −1
-    for an unlabelled scan. With `training`, call `set_epoch` to draw anew.
+    Slices are uint8, or int16 from an --hu store, and are padded with air to a square. `scans` is
+    a store, its path, or some of its scans. A class is an index into `classes`, or −1 for an
+    unlabelled scan; `labels` gives a value or a row for each scan instead. With `training`, call
+    `set_epoch` to draw anew.
     """
 
     def __init__(
@@ -91,6 +115,7 @@ class ScanDataset(Dataset):
         sampler: str = "kds",
         size: int | None = None,
         classes: Sequence[str] | None = None,
+        labels: ArrayLike | None = None,
         seed: int = 0,
         training: bool = True,
     ) -> None:
@@ -99,50 +124,61 @@ class ScanDataset(Dataset):
             raise ctprep.CtprepError(f"sampler must be one of {', '.join(SAMPLERS)}: {sampler!r}")
         self.slices, self.sampler, self.training = slices, sampler, training
         self.size = size or max((scan.size for scan in self.scans), default=0)
-        self._input = ModelInput(sampler, slices, seed, self.size)
-        labels = {scan.label for scan in self.scans if scan.label is not None}
-        self.classes = list(classes or class_order(labels))
-        if unknown := labels - set(self.classes):
-            raise ctprep.CtprepError(f"the label {min(unknown)!r} is not among {self.classes}")
-        index = {name: i for i, name in enumerate(self.classes)}
-        self.labels = np.array([index.get(scan.label or "", UNLABELLED) for scan in self.scans])
+        params = [scan.params for scan in self.scans] or [ctprep.Params()]
+        if len({each.hu for each in params}) > 1:
+            raise ctprep.CtprepError("some of these scans hold Hounsfield units, and others grey")
+        self.input = ModelInput(sampler, slices, seed, self.size, params[0])
+        self.classes = list(classes or class_order(scan.label for scan in self.scans))
+        self.labels = np.asarray(self._own_labels() if labels is None else labels)
+        if len(self.labels) != len(self.scans):
+            raise ctprep.CtprepError(f"{len(self.labels)} labels for {len(self.scans)} scans")
         self._epoch = torch.zeros(1, dtype=torch.int64).share_memory_()  # persistent workers see it
         self._draws: dict[int, tuple[int | None, np.ndarray]] = {}
+
+    def _own_labels(self) -> list[int]:
+        if unknown := {scan.label for scan in self.scans if scan.label} - set(self.classes):
+            raise ctprep.CtprepError(f"the label {min(unknown)!r} is not among {self.classes}")
+        index = {name: i for i, name in enumerate(self.classes)}
+        return [index.get(scan.label or "", UNLABELLED) for scan in self.scans]
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch[0] = epoch
 
-    def drawn(self, position: int) -> np.ndarray:
-        """The kept slices that the scan at `position` gives in this epoch."""
-        epoch = int(self._epoch.numpy()[0]) if self.training else None
+    def drawn(self, position: int, epoch: int | None = None) -> np.ndarray:
+        """The kept slices that the scan at `position` gives in `epoch`, or in the present one."""
+        if not self.training:
+            epoch = None
+        elif epoch is None:
+            epoch = int(self._epoch.numpy()[0])
         known = self._draws.get(position)
         if known is None or known[0] != epoch:
-            indices = self._input.indices(self.scans[position], epoch)
+            indices = self.input.indices(self.scans[position], epoch)
             known = self._draws[position] = (epoch, indices)
         return known[1]
 
-    def locate(self, item: int) -> tuple[int, np.ndarray]:
+    def locate(self, item: int, epoch: int | None = None) -> tuple[int, np.ndarray]:
         """An item's scan, by position, and its slices."""
-        return item, self.drawn(item)
+        return item, self.drawn(item, epoch)
 
     def __len__(self) -> int:
         return len(self.scans)
 
-    def __getitem__(self, item: int) -> tuple[torch.Tensor, int]:
+    def __getitem__(self, item: int) -> tuple[torch.Tensor, Any]:
         position, indices = self.locate(range(len(self))[item])
-        return self._input.read(self.scans[position], indices), int(self.labels[position])
+        label = self.labels[position]
+        return self.input.read(self.scans[position], indices), label if label.ndim else label.item()
 
 
 class SliceDataset(ScanDataset):
-    """One item a drawn slice, as uint8 (1, size, size), with its scan's class."""
+    """One item a drawn slice, as (1, size, size), with its scan's class."""
 
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *accumulate(self.slices or len(scan) for scan in self.scans)]
 
-    def locate(self, item: int) -> tuple[int, np.ndarray]:
+    def locate(self, item: int, epoch: int | None = None) -> tuple[int, np.ndarray]:
         position = bisect_right(self._starts, item) - 1
-        return position, self.drawn(position)[item - self._starts[position], None]
+        return position, self.drawn(position, epoch)[item - self._starts[position], None]
 
     def __len__(self) -> int:
         return self._starts[-1]

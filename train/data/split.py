@@ -1,16 +1,14 @@
 """Which scans train and which validate. A patient is never on both sides."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 import ctprep
 from ctprep import CtprepError, Scan, Store
 from ctprep.support.text import counted, some_of
 from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
 from train.data.classes import Classes
+from train.data.stratify import deal_patients
+from train.data.targets import Labels, find_targets, read_labels, target_advice
 from train.models.settings import Settings
 
 
@@ -18,6 +16,7 @@ from train.models.settings import Settings
 class Fold:
     train: list[Scan]
     validation: list[Scan]
+    labels: Labels
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class Split:
 
 def make_split(store: Store, settings: Settings) -> Split:
     patients = ctprep.patient_groups(store)
+    targets = find_targets(store, settings.target)
+    labels = read_labels(store, targets)
     notes = []
 
     def without(scans: list[Scan], unwanted: list[Scan], what: str) -> list[Scan]:
@@ -45,11 +46,10 @@ def make_split(store: Store, settings: Settings) -> Split:
         return without(scans, shared, f"whose patient or duplicate is in the {name} split")
 
     usable = [scan for scan in store if scan.split != TEST]
-    usable = without(usable, [scan for scan in usable if scan.label is None], "with no label")
+    usable = without(usable, [scan for scan in usable if scan.id not in labels], "with no label")
     if not usable:
         raise CtprepError(
-            f"{store.path} has no labelled scan outside the test split. Put scans in class "
-            "folders (covid, non-covid), or give `ctprep crop --labels FILE`"
+            f"{store.path} has no labelled scan outside the test split. {target_advice(store)}"
         )
     for name in sorted({scan.split or TRAIN for scan in store} - {TRAIN, VAL}):
         # A split of the user's own, such as "external", is held out as the test split is.
@@ -66,65 +66,55 @@ def make_split(store: Store, settings: Settings) -> Split:
     try:
         if not pool:
             raise CtprepError("no scan is left to train on")
-        classes = Classes.among((scan.label or "" for scan in pool), settings.positive)
-        folds, description = _folds(pool, validation, patients, settings)
+        classes = Classes.among([labels[scan.id] for scan in pool], targets, settings.positive)
+        folds, description = _folds(pool, validation, patients, labels, settings)
         for fold in folds:
             _check_classes(fold, classes)
     except CtprepError as error:
         raise CtprepError("\n".join([str(error), *notes])) from None
+    if classes.multi_label:
+        notes.append(f"Learning {len(targets)} targets: {', '.join(targets)}.")
+        if constant := [t for i, t in enumerate(targets) if len(_found(pool, labels, i)) < 2]:
+            notes.append(
+                f"These cannot be learned, as the scans to train on lack a yes or a no: "
+                f"{', '.join(constant)}."
+            )
     return Split(classes, folds, patients, description, notes)
 
 
 def _folds(
-    pool: list[Scan], validation: list[Scan], patients: dict[str, str], settings: Settings
+    pool: list[Scan],
+    validation: list[Scan],
+    patients: dict[str, str],
+    labels: Labels,
+    settings: Settings,
 ) -> tuple[list[Fold], str]:
     if validation and not settings.folds:
-        return [Fold(pool, validation)], "Validation split"
+        return [Fold(pool, validation, labels)], "Validation split"
     folds = settings.folds
     shares = [1 / folds] * folds if folds else [settings.val_share, 1 - settings.val_share]
-    dealt = _deal(pool, patients, shares, settings.seed)
+    dealt = deal_patients(pool, patients, labels, shares, settings.seed)
     parts = [
-        Fold([s for s in pool if dealt[s.id] != held], [s for s in pool if dealt[s.id] == held])
+        Fold(
+            [s for s in pool if dealt[s.id] != held],
+            [s for s in pool if dealt[s.id] == held],
+            labels,
+        )
         for held in range(folds or 1)
     ]
     return parts, f"Out of fold, {folds} folds" if folds else "Held-out patients"
 
 
-def _deal(
-    scans: list[Scan], patients: dict[str, str], shares: Sequence[float], seed: int
-) -> dict[str, int]:
-    """Give each patient to the part that is furthest below its share of their class."""
-    by_patient = defaultdict(list)
-    for scan in scans:
-        by_patient[patients[scan.id]].append(scan)
-    groups = list(by_patient.values())
-    for label, count in Counter(name for g in groups for name in {s.label for s in g}).items():
-        if count < len(shares):
-            raise CtprepError(
-                f"the class {label!r} has {counted(count, 'patient')}, and needs {len(shares)} "
-                "so that no patient both trains and validates"
-            )
-    shuffled = [groups[i] for i in np.random.default_rng(seed).permutation(len(groups))]
-    sizes = Counter(scan.label for scan in scans)
-    held: list[Counter[str | None]] = [Counter() for _ in shares]
-    dealt = {}
-    for group in sorted(shuffled, key=len, reverse=True):
-        labels = [scan.label for scan in group]
-        rarest = min(labels, key=sizes.__getitem__)
-        fill = [
-            (h[rarest] / share, h.total() / share) for h, share in zip(held, shares, strict=True)
-        ]
-        part = fill.index(min(fill))
-        held[part].update(labels)
-        dealt.update({scan.id: part for scan in group})
-    return dealt
+def _found(scans: list[Scan], labels: Labels, target: int) -> set[str]:
+    return {name for scan in scans if (name := labels[scan.id][target])}
 
 
 def _check_classes(fold: Fold, classes: Classes) -> None:
-    trained, validated = ({scan.label for scan in side} for side in (fold.train, fold.validation))
-    if untrained := {*classes.names, *validated} - trained:
+    validated = [_found(fold.validation, fold.labels, i) for i in range(len(classes.targets))]
+    untrained = {*classes.names, *validated[0]} - _found(fold.train, fold.labels, 0)
+    if untrained and not classes.multi_label:
         raise CtprepError(f"no scan of the class {untrained.pop()!r} is left to train on")
-    if len(validated) < 2:
+    if all(len(names) < 2 for names in validated):
         raise CtprepError(
             "the validation scans are all of one class, so they cannot choose a checkpoint; add "
             "scans of the other, or use --folds"

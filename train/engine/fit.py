@@ -1,11 +1,13 @@
 """A whole run: split the store, train each fold, and report."""
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import ctprep
@@ -15,8 +17,10 @@ from train.data.split import Split, make_split
 from train.engine.hardware import missing_for_compiling, on_first_process
 from train.engine.loop import History, predict_with_best, train_fold
 from train.engine.step import make_accelerator
+from train.engine.tracking import require_trackers
 from train.models.backbone import architecture_of
-from train.models.settings import recipe
+from train.models.custom import Factory, import_factory, name_of
+from train.models.settings import CUSTOM, settings_for
 from train.runs import destination
 from train.runs.files import CURVES
 from train.runs.record import Run, split_record
@@ -27,7 +31,7 @@ from train.scoring.scores import SCORE_TITLES, LabelledPredictions
 
 
 def fit(
-    model: str,
+    model: str | Factory,
     store: str | os.PathLike[str] = "data.zarr",
     out: str | os.PathLike[str] | None = None,
     *,
@@ -36,12 +40,25 @@ def fit(
     compile: bool | None = None,
     overwrite: bool = False,
     progress: bool = False,
+    log: str | Sequence[str] = (),
+    on_epoch: Callable[[dict[str, Any]], object] | None = None,
     **changes: Any,
 ) -> Run:
-    """Train "e2d", "ctnet" or "baseline", as its command does. `changes` alter its `Settings`."""
-    settings = replace(recipe(model), **changes)
+    """Train "e2d", "ctnet", "baseline" or the network that `model(channels, outputs)` builds.
+
+    `changes` alter its `Settings`. `on_epoch` gets each epoch's row of history.csv, with `fold`
+    where there are folds.
+    """
+    factory = None
+    if not isinstance(model, str):
+        factory = import_factory(model)
+        model, changes = CUSTOM, changes | {"backbone": name_of(factory)}
+    trackers = [log] if isinstance(log, str) else log
+    require_trackers(trackers)
     opened = ctprep.open(store)
+    settings = settings_for(model, opened.params, changes)
     split = make_split(opened, settings)
+    settings = replace(settings, target=split.classes.targets)
     accelerator = make_accelerator(device, full_precision=full_precision)
     if compile and (missing := missing_for_compiling(accelerator.device)):
         raise ctprep.CtprepError(f"--compile needs {missing}; pass --no-compile")
@@ -55,6 +72,7 @@ def fit(
     with ExitStack() as locks:
         claim = destination.claim if out or overwrite else destination.claim_numbered
         run = on_first_process(lambda: claim(wanted, seen, locks, overwrite))
+        run = replace(run, factory=factory)  # afterwards, as it may not pickle
         for line in split.notes:
             note(line)
         if on_first_process(lambda: run.finished):
@@ -73,7 +91,20 @@ def fit(
             if settings.folds:
                 rows = split_record(split, [number])
                 on_first_process(lambda: destination.write_record(fold_run, rows))
-            history = train_fold(fold_run, fold, accelerator, compile=compile, progress=progress)
+
+            def after_epoch(row: dict[str, Any]) -> None:
+                if on_epoch is not None:
+                    on_epoch(row | {"fold": number} if settings.folds else row)
+
+            history = train_fold(
+                fold_run,
+                fold,
+                accelerator,
+                compile=compile,
+                progress=progress,
+                log=trackers,
+                on_epoch=after_epoch,
+            )
             predictions, epoch = predict_with_best(fold_run, fold, accelerator)
             if not settings.folds:
                 on_first_process(lambda: remember(run, opened))
@@ -112,7 +143,9 @@ def _report(
 
 def _report_folds(run: Run, split: Split, folds: list[LabelledPredictions]) -> None:
     scans = [scan for fold in folds for scan in fold.scans]
-    pooled = replace(folds[0], scans=scans, rows=[rows for fold in folds for rows in fold.rows])
+    truth = np.concatenate([fold.truth for fold in folds])
+    rows = [rows for fold in folds for rows in fold.rows]
+    pooled = replace(folds[0], scans=scans, truth=truth, rows=rows)
     files = score_files(
         pooled,
         split.patients,

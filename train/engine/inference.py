@@ -15,14 +15,15 @@ from ctprep import CtprepError
 from train.data.loader import Loader
 from train.engine.hardware import exact_float32
 from train.models.classifier import Classifier, last_map
+from train.models.model import Model
 
 # Pixels in one forward pass. A CPU is fastest while the activations stay in its cache.
 CPU_PIXELS, GPU_PIXELS = 2 * 384 * 384, 128 * 384 * 384
 
 
 @torch.no_grad()
-def probabilities(model: Classifier, slices: Tensor, lengths: list[int]) -> Tensor:
-    """(slices or scans, classes), for uint8 slices of one scan after another."""
+def probabilities(model: Model, slices: Tensor, lengths: list[int]) -> Tensor:
+    """(slices or scans, outputs), for stored slices of one scan after another."""
     images = model.arrange(slices)
     if model.fixed_shape:
         rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.size**2)
@@ -30,10 +31,10 @@ def probabilities(model: Classifier, slices: Tensor, lengths: list[int]) -> Tens
     else:
         logits = model(images, lengths).float()
     # Softmax would hide a logit of −inf as a probability of 0.
-    return logits.masked_fill(logits.isinf(), torch.nan).softmax(dim=1)
+    return model.probabilities(logits.masked_fill(logits.isinf(), torch.nan))
 
 
-def scan_probabilities(model: Classifier, slices: Tensor, run: Path) -> np.ndarray:
+def scan_probabilities(model: Model, slices: Tensor, run: Path) -> np.ndarray:
     """`probabilities` for one scan, from a model of the finished `run`."""
     with exact_float32():
         rows = probabilities(model, slices, [len(slices)]).cpu().numpy().astype(float)
@@ -45,8 +46,8 @@ def scan_probabilities(model: Classifier, slices: Tensor, run: Path) -> np.ndarr
     return rows
 
 
-def score_scans(model: Classifier, loader: Loader, items: Sequence[int]) -> Iterator[np.ndarray]:
-    """For each of the loader's scans at `items`: (slices, classes), or one row for the scan."""
+def score_scans(model: Model, loader: Loader, items: Sequence[int]) -> Iterator[np.ndarray]:
+    """For each of the loader's scans at `items`: (slices, outputs), or one row for the scan."""
     dataset = loader.dataset
     pixels = (dataset.slices or 256) * dataset.size**2
     length = max(1, GPU_PIXELS // pixels)
@@ -58,9 +59,12 @@ def score_scans(model: Classifier, loader: Loader, items: Sequence[int]) -> Iter
         )
 
 
-def with_batch_norm_folded(model: Classifier) -> Classifier:
+def with_batch_norm_folded(model: Model) -> Model:
     """A copy for inference, with each batch norm merged into the convolution before it."""
-    folded = copy.deepcopy(model.eval())
+    model.eval()
+    if not isinstance(model, Classifier):
+        return model
+    folded = copy.deepcopy(model)
     for module in folded.modules():
         if isinstance(module, nn.RNNBase):
             module.flatten_parameters()  # the copy has scattered them

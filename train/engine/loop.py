@@ -2,6 +2,9 @@
 
 import math
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,14 +17,16 @@ from ctprep import CtprepError, Scan
 from ctprep.support.atomic import write_atomically, write_text
 from ctprep.support.progress import progress_bar, say
 from ctprep.support.tables import to_csv
-from train.data.datasets import ModelInput, ScanDataset, SliceDataset
-from train.data.loader import Loader
+from train.data.datasets import ScanDataset, SliceDataset
+from train.data.loader import Batch, Loader, Pass
 from train.data.split import Fold
+from train.data.targets import Labels
 from train.engine.hardware import exact_float32, missing_for_compiling, on_first_process
 from train.engine.inference import score_scans
 from train.engine.step import STEPS_WORTH_COMPILING, Step
+from train.engine.tracking import tracking
 from train.models.build import build_model
-from train.models.classifier import Classifier
+from train.models.model import Model
 from train.runs.checkpoints import Checkpoint, checkpoint_path, load_checkpoint, save_checkpoint
 from train.runs.files import BEST_AUC, BEST_F1, CURVES, HISTORY, LAST
 from train.runs.record import Run
@@ -36,7 +41,14 @@ SECONDS_BETWEEN_PLOTS = 30
 
 
 def train_fold(
-    run: Run, fold: Fold, accelerator: Accelerator, *, compile: bool | None, progress: bool
+    run: Run,
+    fold: Fold,
+    accelerator: Accelerator,
+    *,
+    compile: bool | None,
+    progress: bool,
+    log: Sequence[str],
+    on_epoch: Callable[[dict[str, Any]], object],
 ) -> History:
     """Train to the last epoch, from the last checkpoint where there is one."""
     settings, device = run.settings, accelerator.device
@@ -47,9 +59,11 @@ def train_fold(
         return history
 
     torch.manual_seed(settings.seed)
-    model = build_model(run.untrained if last else settings, len(run.classes.names))
-    training = make_loader(run, fold.train, device, per_slice=model.per_slice, training=True)
-    validation = make_loader(run, fold.validation, device)
+    model = build_model(run.untrained if last else settings, len(run.classes.outputs), run.factory)
+    training = make_loader(
+        run, fold.train, fold.labels, device, per_slice=model.per_slice, training=True
+    )
+    validation = make_loader(run, fold.validation, fold.labels, device)
     steps, batch = np.shape(epoch_batches(len(training.dataset), settings.batch, accelerator, [0]))
     if compile is None:
         compile = should_compile(model, steps * (settings.epochs - len(history)), device)
@@ -61,10 +75,16 @@ def train_fold(
             say(f"Resuming {run.folder} after epoch {len(history)}.")
 
     plotted = -math.inf
-    with progress_bar("train", steps * (settings.epochs - len(history)), "steps", show=show) as bar:
-        for epoch in range(len(history), settings.epochs):
+    epochs = range(len(history), settings.epochs)
+    passes = (epoch_pass(len(training.dataset), run, epoch, accelerator) for epoch in epochs)
+    with (
+        tracking(log, run, history) as track,
+        closing(training.stream(passes)) as batches,
+        progress_bar("train", steps * len(epochs), "steps", show=show) as bar,
+    ):
+        for epoch in epochs:
             started = time.perf_counter()
-            loss = train_epoch(step, training, run, epoch, bar)
+            loss = train_epoch(step, batches, steps, run, epoch, bar)
             predictions = validate(model, validation, run, accelerator)
             row = {"epoch": epoch + 1, "lr": settings.lr_at(epoch), "train_loss": loss}
             row |= {"val_loss": predictions.loss(), **predictions.scores()}
@@ -79,25 +99,37 @@ def train_fold(
                     f"{row['val_loss']:.4f}, scan F1 {row['scan_f1']:.3f}, "
                     f"AUC {row['scan_auc']:.3f}"
                 )
+            track(history[-1])
+            if accelerator.is_main_process:
+                on_epoch(dict(history[-1]))
     accelerator.free_memory()
     return history
 
 
-def should_compile(model: Classifier, steps: int, device: torch.device) -> bool:
+def should_compile(model: Model, steps: int, device: torch.device) -> bool:
     worthwhile = steps >= STEPS_WORTH_COMPILING and model.fixed_shape and device.type == "cuda"
-    return worthwhile and missing_for_compiling(device) is None
+    return worthwhile and model.built_in and missing_for_compiling(device) is None
 
 
 def make_loader(
     run: Run,
     scans: list[Scan],
+    labels: Labels,
     device: torch.device,
     *,
     per_slice: bool = False,
     training: bool = False,
 ) -> Loader:
-    kind, model_input = SliceDataset if per_slice else ScanDataset, ModelInput.of(run.settings)
-    dataset = kind(scans, **model_input._asdict(), classes=run.classes.names, training=training)
+    settings = run.settings
+    dataset = (SliceDataset if per_slice else ScanDataset)(
+        scans,
+        slices=settings.slices,
+        sampler=settings.sampler,
+        size=settings.size,
+        labels=run.classes.indices(scans, labels),
+        seed=settings.seed,
+        training=training,
+    )
     return Loader(dataset, device)
 
 
@@ -110,20 +142,29 @@ def epoch_batches(items: int, batch: int, accelerator: Accelerator, seed: list[i
     return order[:, accelerator.process_index].tolist()
 
 
-def train_epoch(step: Step, loader: Loader, run: Run, epoch: int, bar: tqdm) -> float:
+def epoch_seed(run: Run, epoch: int, accelerator: Accelerator) -> list[int]:
     """Every draw follows from the seed and the epoch, so a resumed run repeats an unbroken one."""
+    return [run.settings.seed, epoch, accelerator.process_index + 1]
+
+
+def epoch_pass(items: int, run: Run, epoch: int, accelerator: Accelerator) -> Pass:
+    seed = epoch_seed(run, epoch, accelerator)
+    return Pass(epoch_batches(items, run.settings.batch, accelerator, seed[:2]), seed, epoch)
+
+
+def train_epoch(
+    step: Step, batches: Iterator[Batch], steps: int, run: Run, epoch: int, bar: tqdm
+) -> float:
     settings, accelerator = run.settings, step.accelerator
-    seed = [settings.seed, epoch, accelerator.process_index + 1]
-    torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-    loader.dataset.set_epoch(epoch)
-    groups = epoch_batches(len(loader.dataset), settings.batch, accelerator, seed[:2])
+    seed = np.random.SeedSequence(epoch_seed(run, epoch, accelerator))
+    torch.manual_seed(int(seed.generate_state(1)[0]))
     step.model.train()
     step.set_lr(settings.lr_at(epoch))
     total = torch.zeros((), device=accelerator.device)
-    for done, batch in enumerate(loader.batches(groups, seed), 1):
+    for done, batch in enumerate(islice(batches, steps), 1):
         total += step(batch)
         bar.update()
-        if done % STEPS_BETWEEN_CHECKS == 0 or done == len(groups) or total.is_cpu:
+        if done % STEPS_BETWEEN_CHECKS == 0 or done == steps or total.is_cpu:
             loss = accelerator.reduce(total, "mean").item() / done
             if not math.isfinite(loss):
                 raise Diverged(f"the loss is not finite in epoch {epoch + 1}")
@@ -138,7 +179,7 @@ class Diverged(CtprepError):
 
 
 def validate(
-    model: Classifier, loader: Loader, run: Run, accelerator: Accelerator
+    model: Model, loader: Loader, run: Run, accelerator: Accelerator
 ) -> LabelledPredictions:
     """Each scan is scored by one process, with the batch statistics that get saved."""
     if accelerator.num_processes > 1:
@@ -149,7 +190,7 @@ def validate(
         gather_object(list(zip(mine, score_scans(model.eval(), loader, mine), strict=True)))
     )
     predictions = LabelledPredictions(
-        scans, run.classes, [rows[i] for i in sorted(rows)], model.per_slice
+        scans, run.classes, loader.dataset.labels, [rows[i] for i in sorted(rows)], model.per_slice
     )
     if not np.isfinite(predictions.probabilities).all():
         raise Diverged("the model's outputs are not finite")
@@ -178,5 +219,5 @@ def predict_with_best(
     best = on_first_process(lambda: load_checkpoint(checkpoint_path(run.folder, BEST_AUC)))
     model = run.model_with(best.weights, accelerator.device)
     with exact_float32():
-        loader = make_loader(run, fold.validation, accelerator.device)
+        loader = make_loader(run, fold.validation, fold.labels, accelerator.device)
         return validate(model, loader, run, accelerator), best.notes["epoch"]

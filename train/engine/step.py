@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from train.data.augment import augment
+from train.data.classes import UNLABELLED
 from train.data.loader import Batch
 from train.engine.hardware import pick_device
-from train.models.classifier import Classifier
+from train.models.model import Model
 from train.models.settings import Settings
 from train.runs.checkpoints import Checkpoint
 
@@ -38,10 +39,28 @@ def make_accelerator(device: str = "auto", *, full_precision: bool = False) -> A
     )
 
 
+def class_weights(labels: np.ndarray) -> Tensor:
+    """Inverse frequencies: (classes,), or (2, targets) for the no and yes of several targets."""
+    if labels.ndim == 1:
+        counts = np.bincount(labels)
+    else:
+        counts = np.stack([(labels == answer).sum(axis=0) for answer in (0, 1)])
+    return torch.tensor(counts.mean(axis=0) / counts.clip(1), dtype=torch.float32)
+
+
+def weighted_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """Cross-entropy, with `class_weights`. A blank adds nothing."""
+    if labels.ndim == 1:
+        return (functional.cross_entropy(logits, labels, reduction="none") * weights[labels]).mean()
+    is_yes = labels == 1
+    each = torch.where(is_yes, weights[1], weights[0]) * (labels != UNLABELLED)
+    return functional.binary_cross_entropy_with_logits(logits.float(), is_yes.float(), each)
+
+
 class Step:
     def __init__(
         self,
-        model: Classifier,
+        model: Model,
         settings: Settings,
         labels: np.ndarray,
         accelerator: Accelerator,
@@ -54,10 +73,9 @@ class Step:
         cuda = device.type == "cuda"
         # Backward passes through channels-last tensors fail on MPS.
         layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
-        model.to(device).to(memory_format=layout)
+        model.to(device).to(memory_format=layout if model.built_in else torch.preserve_format)
         torch.backends.cudnn.benchmark = model.fixed_shape
-        counts = np.bincount(labels)
-        self._class_weights = torch.tensor(counts.mean() / counts, dtype=torch.float32).to(device)
+        self._class_weights = class_weights(labels).to(device)
 
         options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
         options["fused"] = device.type != "mps"
@@ -71,10 +89,10 @@ class Step:
             for parameter in model.parameters():
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self._forward, self.optimizer = accelerator.prepare(model, optimizer)
+        graphs = cuda and model.fixed_shape and model.built_in
         if compile:
-            graphs = cuda and model.fixed_shape
             self._forward = torch.compile(self._forward, mode="reduce-overhead" if graphs else None)
-        elif cuda and model.fixed_shape and accelerator.num_processes == 1:
+        elif graphs and accelerator.num_processes == 1:
             self._capture_graphs(batch)
 
     def checkpoint(self, **notes: Any) -> Checkpoint:
@@ -111,8 +129,7 @@ class Step:
         logits = (
             self._forward(images) if model.fixed_shape else self._forward(images, batch.lengths)
         )
-        losses = functional.cross_entropy(logits, batch.labels, reduction="none")
-        loss = (losses * self._class_weights[batch.labels]).mean()
+        loss = weighted_loss(logits, batch.labels, self._class_weights)
         self.accelerator.backward(loss)
         self.optimizer.step()
         self.optimizer.zero_grad()

@@ -1,1 +1,1 @@
-"""The three models, their settings, and Grad-CAM++."""
+"""The three models and the user's own, their settings, and Grad-CAM++."""

@@ -3,10 +3,11 @@
 from statistics import fmean
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ctprep import CtprepError
 from train.models.backbone import create_backbone
+from train.models.model import Model
 from train.models.settings import Settings
 
 
@@ -15,19 +16,13 @@ def last_map(maps: Tensor | list[Tensor]) -> Tensor:
     return maps if isinstance(maps, Tensor) else maps[-1]
 
 
-class Classifier(nn.Module):
-    """Takes (rows, channels, size, size) with values 0..255, and gives logits for each class."""
-
-    per_slice = False  # whether each slice gets logits of its own, and not each scan
-    fixed_shape = True  # whether all batches have one shape, as compiling needs
-
+class Classifier(Model):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: Settings, channels: int = 1) -> None:
-        super().__init__()
-        self.channels, self.size = channels, settings.size
-        self.backbone = create_backbone(settings, channels)
+    def __init__(self, settings: Settings, depth: int = 1) -> None:
+        super().__init__(settings, depth)
+        self.backbone = create_backbone(settings, self.channels)
         # timm sums the colour filters for one channel, so one mean and spread suit them.
         for name in ("mean", "std"):
             self.register_buffer(
@@ -35,17 +30,13 @@ class Classifier(nn.Module):
             )
         try:
             with torch.no_grad():
-                maps = self.eval().feature_maps(torch.zeros(1, channels, self.size, self.size))
+                maps = self.eval().feature_maps(torch.zeros(1, self.channels, self.size, self.size))
                 self.map_shape, self.width = last_map(maps).shape[1:], self.pooled(maps).shape[1]
         except (RuntimeError, AssertionError, ValueError, IndexError) as error:
             raise CtprepError(
                 f"{settings.backbone} cannot take slices of {self.size} px ({error}); change --size"
             ) from None
         self.train()
-
-    def arrange(self, slices: Tensor) -> Tensor:
-        """(slices, size, size), one scan after another, as this model's input."""
-        return slices.view(-1, self.channels, self.size, self.size)
 
     def feature_maps(self, images: Tensor) -> Tensor:
         images = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std

@@ -11,9 +11,9 @@ HIDDEN = 224
 class E2D(Classifier):
     per_slice = True
 
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings)
-        outputs = 1 if classes == 2 else classes
+        outputs = 1 if outputs == 2 and not self.multi_label else outputs
         self.head = nn.Sequential(nn.Linear(self.width, HIDDEN), nn.Linear(HIDDEN, outputs))
 
     def classify(self, maps: Tensor, lengths: list[int] | None = None) -> Tensor:

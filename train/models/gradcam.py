@@ -11,7 +11,7 @@ SLICES_AT_ONCE = 16
 
 
 def grad_cam_pp(model: Classifier, slices: Tensor, target: int) -> Tensor:
-    """Where one scan's uint8 slices speak for the class `target`: (slices, size, size) in 0..1.
+    """Where one scan's stored slices speak for the output `target`: (slices, size, size) in 0..1.
 
     CTNet reads all the slices as one image, so they share one map.
     """
@@ -23,9 +23,12 @@ def grad_cam_pp(model: Classifier, slices: Tensor, target: int) -> Tensor:
     # cuDNN's GRU has no backward pass in evaluation mode.
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         logits = model.classify(maps.requires_grad_())
-        # Softmax ignores what all logits share, so the evidence is the lead over the others.
-        others = torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1)
-        (gradients,) = torch.autograd.grad((logits[:, target] - others.mean(dim=1)).sum(), maps)
+        evidence = logits[:, target]
+        if not model.multi_label:
+            # Softmax ignores what all logits share, so the evidence is the lead over the others.
+            others = torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1)
+            evidence = evidence - others.mean(dim=1)
+        (gradients,) = torch.autograd.grad(evidence.sum(), maps)
     maps, gradients = model.channels_first(maps.detach()), model.channels_first(gradients)
 
     totals = maps.sum(dim=(2, 3), keepdim=True)

@@ -1,13 +1,17 @@
 """The settings that decide a run's result, and each model's defaults."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
-from ctprep import CtprepError
+from ctprep import CtprepError, Params
 from ctprep.sampling import SAMPLERS
+from ctprep.support.windows import hu_window
 
 MODELS = ("e2d", "ctnet", "baseline")
+CUSTOM, LABEL = "custom", "label"
+TRACKERS = ("tensorboard", "wandb")
 HEADS = ("fused", "fc")
 OPTIMIZERS = ("adam", "sgd")
 HUB, RANDOM = "hub", "none"
@@ -29,7 +33,7 @@ RANGES = {
 @dataclass(frozen=True)
 class Settings:
     model: str
-    backbone: str
+    backbone: str  # for CUSTOM, the name of the factory, which is only ever shown and compared
     weights: str  # HUB, RANDOM or a file
     size: int
     slices: int | None  # None takes them all
@@ -49,21 +53,40 @@ class Settings:
     positive: str | None = None
     keep_flagged: bool = False
     backbone_options: dict[str, Any] = field(default_factory=dict, hash=False)  # for timm
+    target: tuple[str, ...] = (LABEL,)
+    hu_window: tuple[tuple[float, float], ...] = ()  # a channel each; none on an 8-bit store
+    volumes: bool = False  # whether a CUSTOM network takes volumes, and not slices
 
     def __post_init__(self) -> None:
         for name, (low, high) in RANGES.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
                 raise CtprepError(f"{name} must be from {low} to {high}: {value!r}")
-        choices = {"model": MODELS, "sampler": SAMPLERS, "optimizer": OPTIMIZERS, "head": HEADS}
+        choices = {
+            "model": (*MODELS, CUSTOM),
+            "sampler": SAMPLERS,
+            "optimizer": OPTIMIZERS,
+            "head": HEADS,
+        }
         for name, allowed in choices.items():
             if getattr(self, name) not in (*allowed, None):
                 raise CtprepError(f"{name} must be one of {', '.join(allowed)}")
+        if self.volumes and (self.model != CUSTOM or self.slices is None):
+            raise CtprepError("volumes needs a model of your own, and a fixed number of slices")
         object.__setattr__(self, "lr_steps", tuple(self.lr_steps))
+        target = [self.target] if isinstance(self.target, str) else self.target
+        object.__setattr__(self, "target", tuple(target or [LABEL]))
+        object.__setattr__(self, "hu_window", _windows(self.hu_window))
 
     def lr_at(self, epoch: int) -> float:
         steps = sum(epoch >= max(1, round(share * self.epochs)) for share in self.lr_steps)
         return self.lr * 0.1**steps
+
+
+def _windows(given: Any) -> tuple[tuple[float, float], ...]:
+    """From a name, a (low, high), or a list of them."""
+    is_one = isinstance(given, str) or (given and isinstance(given[0], Real))
+    return tuple(map(hu_window, [given] if is_one else given or ()))
 
 
 RECIPES = {
@@ -110,10 +133,40 @@ RECIPES = {
         weight_decay=0.0,
     ),
 }
+RECIPES[CUSTOM] = replace(
+    RECIPES["e2d"],
+    model=CUSTOM,
+    backbone="",
+    weights=RANDOM,
+    size=224,
+    lr=3e-4,
+    weight_decay=0.0,
+    drop_path=0.0,
+)
+FOR_VOLUMES: dict[str, Any] = {"size": 128, "slices": 64, "sampler": "even", "batch": 4}
 
 
 def recipe(model: str) -> Settings:
     """A model's defaults."""
-    if model not in MODELS:
-        raise CtprepError(f"model must be one of {', '.join(MODELS)}: {model!r}")
+    if model not in RECIPES:
+        raise CtprepError(f"model must be one of {', '.join(MODELS)}, or a factory: {model!r}")
     return RECIPES[model]
+
+
+def settings_for(model: str, params: Params, changes: dict[str, Any]) -> Settings:
+    """A model's defaults for a store that was cropped with `params`, and then `changes`."""
+    defaults = FOR_VOLUMES if changes.get("volumes") else {}
+    if defaults and params.shape:
+        size = max(*params.shape[1:], RANGES["size"][0])
+        defaults = defaults | {"slices": params.shape[0], "size": size}
+    settings = replace(recipe(model), **defaults | changes)
+    if not settings.backbone and model == CUSTOM:
+        raise CtprepError("pass the function that builds your network, in place of 'custom'")
+    if settings.hu_window and not params.hu:
+        raise CtprepError(
+            "--hu-window needs a store of Hounsfield units, and this one holds 8-bit grey. Make "
+            "one with `ctprep crop --hu --store hu.zarr`"
+        )
+    if params.hu and not settings.hu_window:
+        return replace(settings, hu_window=(Params.hu_window,))
+    return settings

@@ -11,7 +11,7 @@ from ctprep.support.atomic import PARTIAL, write_atomically
 from ctprep.support.locks import locked
 from ctprep.support.text import differences
 from train.runs.checkpoints import checkpoint_path
-from train.runs.files import CHECKPOINTS, RESULTS, SETTINGS, SPLIT
+from train.runs.files import CHECKPOINTS, EVENTS, RESULTS, SETTINGS, SPLIT
 from train.runs.record import Run
 
 LOCK = "run.lock"
@@ -83,7 +83,11 @@ def _clear(run: Run) -> None:
     for fold in [run, *run.folds()]:
         weights = [checkpoint_path(fold.folder, name) for name in CHECKPOINTS]
         records = () if fold.folder == run.folder else (SPLIT, SETTINGS)
-        for path in [*(fold.folder / name for name in (*RESULTS, *records)), *weights]:
+        for path in [
+            *(fold.folder / name for name in (*RESULTS, *records)),
+            *weights,
+            *fold.folder.glob(EVENTS),
+        ]:
             path.unlink(missing_ok=True)
         with suppress(OSError):  # it still holds the run's record, or the user's files
             fold.folder.rmdir()

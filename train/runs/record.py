@@ -13,10 +13,13 @@ import torch
 import ctprep
 from ctprep import CtprepError, Params
 from train.data.classes import Classes
+from train.data.datasets import ModelInput
 from train.data.split import Split
+from train.data.targets import as_text
 from train.models.build import build_model
-from train.models.classifier import Classifier
-from train.models.settings import RANDOM, Settings
+from train.models.custom import Factory
+from train.models.model import Model
+from train.models.settings import CUSTOM, RANDOM, Settings
 from train.runs.checkpoints import checkpoint_path, load_checkpoint
 from train.runs.files import METRICS, SETTINGS, SPLIT
 
@@ -32,6 +35,8 @@ class Run:
     store: str
     # The settings that build its backbone without the hub or the folder that it came from.
     architecture: dict[str, Any] = field(default_factory=dict, hash=False)
+    # Builds the user's own network. It comes from the caller, and never from the folder.
+    factory: Factory | None = field(default=None, compare=False)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Run":
@@ -44,8 +49,8 @@ class Run:
                     f"{ctprep.__version__} reads up to {FORMAT}; upgrade ctprep"
                 )
             record = _migrated(record)
-            classes = Classes(tuple(record["classes"]), record["positive"])
             settings, params = Settings(**record["settings"]), Params(**record["preprocessing"])
+            classes = Classes(tuple(record["classes"]), record["positive"], settings.target)
             return cls(folder, settings, params, classes, record["store"], record["architecture"])
         except (KeyError, TypeError):
             raise CtprepError(
@@ -70,6 +75,10 @@ class Run:
         return replace(self.settings, weights=RANDOM, **self.architecture)
 
     @property
+    def input(self) -> ModelInput:
+        return ModelInput.of(self.settings, self.params)
+
+    @property
     def finished(self) -> bool:
         return (self.folder / METRICS).exists()
 
@@ -90,13 +99,19 @@ class Run:
             replace(self, folder=self.folder / f"fold-{i}", settings=single) for i in folds
         ] or [self]
 
-    def load_model(self, checkpoint: str, device: torch.device) -> Classifier:
+    def load_model(self, checkpoint: str, device: torch.device) -> Model:
         path = checkpoint_path(self.folder, checkpoint)
         return self.model_with(load_checkpoint(path).weights, device)
 
-    def model_with(self, weights: dict[str, torch.Tensor], device: torch.device) -> Classifier:
+    def model_with(self, weights: dict[str, torch.Tensor], device: torch.device) -> Model:
+        if self.settings.model == CUSTOM and self.factory is None:
+            raise CtprepError(
+                f"{self.folder} was trained with a network of your own, and ctprep never imports "
+                "code that a run names. Pass it again as --model MODULE:FACTORY. The run says "
+                f"that it was {self.settings.backbone!r}"
+            )
         with torch.random.fork_rng(devices=[]):
-            model = build_model(self.untrained, len(self.classes.names))
+            model = build_model(self.untrained, len(self.classes.outputs), self.factory)
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
@@ -105,7 +120,8 @@ class Run:
             ) from None
         if not all(parameter.isfinite().all() for parameter in model.parameters()):
             raise CtprepError(f"a checkpoint in {self.folder} is damaged: a weight is not finite")
-        return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        layout = torch.channels_last if model.built_in else torch.preserve_format
+        return model.to(device, memory_format=layout).eval()  # type: ignore[call-overload]
 
 
 def _migrated(record: dict[str, Any]) -> dict[str, Any]:
@@ -124,7 +140,7 @@ def split_record(split: Split, folds: Sequence[int]) -> list[dict[str, Any]]:
             for scan in getattr(split.folds[fold], role):
                 rows[scan.id] = rows.get(scan.id, {}) | {
                     "scan": scan.id,
-                    "label": scan.label,
+                    "label": as_text(split.folds[fold].labels[scan.id]),
                     "role": role if len(folds) == 1 else "train",
                     "patient": scan.entry.patient,
                     "header_patient": scan.entry.header_patient,

@@ -11,6 +11,8 @@ import ctprep
 from ctprep import CtprepError, Scan, Sketches, Store
 from ctprep.support.atomic import write_atomically
 from ctprep.support.text import counted, some_of
+from train.data.targets import as_text, read_labels
+from train.models.settings import LABEL
 from train.runs.files import LABELS, SKETCHES
 from train.runs.record import Run, read_json
 
@@ -18,12 +20,21 @@ from train.runs.record import Run, read_json
 Labels = dict[str, list[tuple[str, str | None]]]
 
 
+def _present_labels(run: Run, store: Store) -> dict[Scan, str]:
+    labels = read_labels(store, run.classes.targets)
+    return {store[scan_id]: as_text(row) for scan_id, row in labels.items()}
+
+
+def _column(run: Run, scan: Scan) -> str | None:
+    targets = run.classes.targets
+    return scan.entry.label_column if targets == (LABEL,) else ", ".join(targets)
+
+
 def remember(run: Run, store: Store) -> None:
     """Sketch the scans that the run used. Keep the labels of all, held-out scans included."""
     labels: Labels = defaultdict(list)
-    for scan in store:
-        if scan.label is not None:
-            labels[scan.entry.content].append((scan.label, scan.entry.label_column))
+    for scan, label in _present_labels(run, store).items():
+        labels[scan.entry.content].append((label, _column(run, scan)))
     write_atomically(run.folder / LABELS, [json.dumps(labels).encode()], sync=True)
     sketches = Sketches.of(store[row["scan"]] for row in run.split_rows)
     write_atomically(run.folder / SKETCHES, [sketches.to_bytes()], sync=True)
@@ -58,18 +69,16 @@ def check_labels(
     run: Run, store: Store, scored: Sequence[Scan], skipped: Collection[str], *, same_outcome: bool
 ) -> list[str]:
     """Refuse a store that now holds another outcome than the run's. Returns warnings."""
-    earlier = _labels(run)
-    columns = {scan.entry.label_column for scan in scored} - {None}
+    earlier, present = _labels(run), _present_labels(run, store)
+    columns = {_column(run, scan) for scan in scored} - {None}
     # A copy that is skipped in an external store says nothing about that store's labels.
     known = [
         (scan, earlier[scan.entry.content])
-        for scan in store
-        if scan.label is not None
-        and scan.entry.content in earlier
-        and (scan.id not in skipped or run.store == store.path)
+        for scan in present
+        if scan.entry.content in earlier and (scan.id not in skipped or run.store == store.path)
     ]
     for scan, before in known:
-        now, then = scan.entry.label_column, {column for _, column in before}
+        now, then = _column(run, scan), {column for _, column in before}
         if now in columns and then.isdisjoint({now, None}) and not same_outcome:
             raise CtprepError(
                 f"{run.folder} learned labels from {_origins(then)}, but {store.path} now labels "
@@ -77,9 +86,11 @@ def check_labels(
                 "with `ctprep crop --labels`, or pass --same-outcome if both mean the same"
             )
     changed = {s: {label for label, _ in before} for s, before in known}
-    changed = {scan: labels for scan, labels in changed.items() if scan.label not in labels}
-    classes = {scan.label for scan in store if scan.label is not None}
-    if any(s.label not in run.classes.names or not old & classes for s, old in changed.items()):
+    changed = {scan: labels for scan, labels in changed.items() if present[scan] not in labels}
+    classes = set(present.values())
+    if not run.classes.multi_label and any(
+        present[scan] not in run.classes.names or not old & classes for scan, old in changed.items()
+    ):
         raise CtprepError(
             f"{store.path} was relabelled after training: its classes are now "
             f"{', '.join(sorted(classes))}, and {run.folder} learned "

@@ -69,9 +69,14 @@ def roc(
     return rate(~is_true), rate(is_true)
 
 
+def area_under_roc(is_true: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    false, true = roc(is_true, scores, weights)
+    return np.trapezoid(true, false, axis=1)
+
+
 def auc(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """With more than two classes, the mean of each against the rest."""
     classes = probabilities.shape[1]
-    curves = (roc(truth == c, probabilities[:, c], weights) for c in range(classes == 2, classes))
-    areas = [np.trapezoid(true, false, axis=1) for false, true in curves]
+    chosen = range(classes == 2, classes)
+    areas = [area_under_roc(truth == c, probabilities[:, c], weights) for c in chosen]
     return mean_of_defined(np.stack(areas, axis=1))

@@ -1,7 +1,6 @@
 """Training curves, ROC curves and confusion matrices."""
 
 import io
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from train.scoring import metrics
 from train.scoring.scores import SCORE_TITLES, LabelledPredictions
+
+MOST_CURVES_IN_LEGEND = 4  # the legend of more stands beside the plot
 
 
 def to_png(figure: Figure) -> bytes:
@@ -38,32 +39,47 @@ def plot_curves(history: list[dict[str, Any]]) -> bytes:
 
 
 def plot_roc(predictions: LabelledPredictions) -> bytes:
-    figure = Figure(figsize=(4.8, 4.6), layout="constrained")
-    axes = figure.subplots()
     names = predictions.classes.names
-    for index in range(len(names) == 2, len(names)):
-        scores = predictions.probabilities[:, index]
-        (false,), (true,) = metrics.roc(
-            predictions.truth == index, scores, np.ones((1, len(scores)))
-        )
+    curves = {name: (one, 1) for name, one in predictions.by_target.items()} or {
+        names[index]: (predictions, index) for index in range(len(names) == 2, len(names))
+    }
+    beside = len(curves) > MOST_CURVES_IN_LEGEND
+    size = (9, max(4.6, 0.22 * len(curves))) if beside else (4.8, 4.6)
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots()
+    for number, (name, (one, index)) in enumerate(curves.items()):
+        weights = one.known(np.ones((1, len(one.scans))))
+        (false,), (true,) = metrics.roc(one.truth == index, one.probabilities[:, index], weights)
         area = np.trapezoid(true, false)
-        figure_text = "needs both sides" if np.isnan(area) else f"{area:.3f}"
-        axes.plot(false, true, label=f"AUC of {names[index]}: {figure_text}")
+        text = "undefined" if np.isnan(area) else f"{area:.3f}"
+        style = ("-", "--", "-.")[number // 10 % 3]  # there are ten colours
+        axes.plot(false, true, style, label=f"AUC of {name}: {text}")
     axes.plot([0, 1], [0, 1], ":", color="0.6")
     axes.set(title="ROC, by scan", xlabel="1 − specificity", ylabel="Sensitivity", aspect=1)
-    axes.legend(loc="lower right")
+    if beside:
+        figure.legend(loc="outside right upper", fontsize=9)
+    else:
+        axes.legend(loc="lower right")
     return to_png(figure)
 
 
-def plot_confusion(counts: list[list[int]], names: Sequence[str]) -> bytes:
-    side = max(4.2, 0.6 * len(names))
-    figure = Figure(figsize=(side, side), layout="constrained")
+def plot_confusion(summary: dict[str, Any]) -> bytes:
+    """The confusion matrix of `summary`; with several targets, each one's four counts in a row."""
+    if "targets" in summary:
+        rows, columns = list(summary["targets"]), ["True no", "False yes", "False no", "True yes"]
+        counts = np.reshape([one["confusion"] for one in summary["targets"].values()], (-1, 4))
+        size, titles = (7.0, 1.5 + 0.35 * len(rows)), {}
+    else:
+        rows = columns = summary["classes"]
+        counts, side = np.array(summary["confusion"]), max(4.2, 0.6 * len(rows))
+        size, titles = (side, side), {"xlabel": "Predicted", "ylabel": "True"}
+    figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
-    axes.imshow(counts, cmap="Blues", vmin=0)
+    axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
     for (row, column), count in np.ndenumerate(counts):
-        colour = "white" if count > np.max(counts) / 2 else "black"
+        colour = "white" if count > counts.max() / 2 else "black"
         axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(names)), names, rotation=45 if len(names) > 3 else 0)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(title="Scans", xlabel="Predicted", ylabel="True")
+    axes.set_xticks(range(len(columns)), columns, rotation=45 if len(columns) > 3 else 0)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set(title="Scans", **titles)
     return to_png(figure)

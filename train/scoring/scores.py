@@ -1,20 +1,16 @@
-"""A model's predictions on labelled scans, summed up with intervals and by centre."""
+"""A model's predictions on labelled scans, and their scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ctprep import Scan
-from ctprep.support.tables import Table
-from ctprep.support.text import natural_key
-from train.data.classes import Classes
+from train.data.classes import UNLABELLED, Classes
 from train.scoring import metrics
 
-RESAMPLES = 1000
-WEIGHTS_AT_ONCE = 2**22
 SCORE_TITLES = {
     "scan_f1": "Scan macro F1",
     "scan_auc": "Scan AUC",
@@ -25,42 +21,69 @@ SCORE_TITLES = {
     "centre_mean_f1": "Mean F1 of the centres",
 }
 
+Scores = dict[str, np.ndarray]  # each with a value for each weighting of the scans
+
 
 @dataclass(frozen=True)
 class LabelledPredictions:
     scans: Sequence[Scan]
     classes: Classes
-    rows: Sequence[np.ndarray]  # for each scan: (slices, classes) if `per_slice`, else one row
+    truth: np.ndarray  # as `Classes.indices` gives it
+    rows: Sequence[np.ndarray]  # for each scan: (slices, outputs) if `per_slice`, else one row
     per_slice: bool
     threshold: float = metrics.THRESHOLD
 
     @cached_property
-    def probabilities(self) -> np.ndarray:  # (scans, classes)
+    def probabilities(self) -> np.ndarray:  # (scans, outputs)
         return np.stack([rows.mean(axis=0, dtype=float) for rows in self.rows])
 
-    @property
-    def truth(self) -> np.ndarray:
-        return np.array([self.classes.names.index(scan.label or "") for scan in self.scans])
+    @cached_property
+    def by_target(self) -> dict[str, "LabelledPredictions"]:
+        """Each of several targets alone, as two classes. Empty for a single target."""
+        if not self.classes.multi_label:
+            return {}
+        pairs = [np.stack([1 - rows, rows], axis=-1) for rows in self.rows]
+        return {
+            target: replace(
+                self,
+                classes=replace(self.classes, targets=(target,)),
+                truth=self.truth[:, index],
+                rows=[rows[:, index] for rows in pairs],
+            )
+            for index, target in enumerate(self.classes.targets)
+        }
 
     def loss(self) -> float:
-        rows = self.rows if self.per_slice else self.probabilities[:, None]
-        right = np.concatenate([r[:, true] for r, true in zip(rows, self.truth, strict=True)])
-        return float(-np.log(np.maximum(right, 1e-12)).mean())
+        right = [
+            rows[:, true]
+            for target in self.by_target.values() or [self]
+            for rows, true in zip(target.rows, target.truth, strict=True)
+            if true != UNLABELLED
+        ]
+        precision = None if self.per_slice else float
+        return float(-np.log(np.maximum(np.concatenate(right, dtype=precision), 1e-12)).mean())
+
+    def known(self, weights: np.ndarray) -> np.ndarray:
+        """`weights`, with 0 for the scans whose cell is blank."""
+        return weights * (self.truth != UNLABELLED)
 
     def confusion(self, weights: np.ndarray) -> np.ndarray:
         decided = metrics.decide(self.probabilities, self.threshold)
-        return metrics.confusion(self.truth, decided, len(self.classes.names), weights)
+        classes = len(self.classes.names)
+        return metrics.confusion(self.truth.clip(0), decided, classes, self.known(weights))
 
-    def centres(self) -> dict[str, np.ndarray]:
-        """Which scans each centre has."""
-        of_scan = np.array([scan.value("centre") or "" for scan in self.scans])
-        return {
-            name: of_scan == name for name in sorted(set(of_scan.tolist()) - {""}, key=natural_key)
-        }
+    def weighted_scores(self, weights: np.ndarray) -> tuple[Scores, dict[str, Scores]]:
+        """For `weights` (weightings, scans): the scores, and those of each target or class.
 
-    def weighted_scores(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Every score, for each weighting (weightings, scans)."""
-        truth, counts = self.truth, self.confusion(weights)
+        The scores of several targets are the means of those that are defined.
+        """
+        if self.by_target:
+            each = {name: one._as_one_of_several(weights) for name, one in self.by_target.items()}
+            return {
+                score: metrics.mean_of_defined(np.stack([s[score] for s in each.values()], axis=1))
+                for score in next(iter(each.values()))
+            }, each
+        truth, counts, weights = self.truth.clip(0), self.confusion(weights), self.known(weights)
         scores = {
             "scan_f1": metrics.macro_f1(counts),
             "scan_auc": metrics.auc(truth, self.probabilities, weights),
@@ -72,98 +95,42 @@ class LabelledPredictions:
             owner = np.repeat(np.arange(len(truth)), [len(rows) for rows in self.rows])
             rows = np.concatenate(self.rows)
             decided = metrics.decide(rows, self.threshold)
-            counts = metrics.confusion(truth[owner], decided, rows.shape[1], weights[:, owner])
-            scores["slice_f1"] = metrics.macro_f1(counts)
+            by_slice = metrics.confusion(truth[owner], decided, rows.shape[1], weights[:, owner])
+            scores["slice_f1"] = metrics.macro_f1(by_slice)
             scores["slice_auc"] = metrics.auc(truth[owner], rows, weights[:, owner])
-        return scores
+        each = {}
+        for index, name in enumerate(self.classes.names if len(self.classes.names) > 2 else ()):
+            area = metrics.area_under_roc(truth == index, self.probabilities[:, index], weights)
+            sensitivity, specificity = metrics.sensitivity_specificity(counts, index)
+            each[name] = {"scan_auc": area, "sensitivity": sensitivity, "specificity": specificity}
+        return scores, each
 
-    def scores(self, among: np.ndarray | None = None) -> dict[str, Any]:
-        weights = np.ones(len(self.scans)) if among is None else among.astype(float)
-        return {name: _number(v[0]) for name, v in self.weighted_scores(weights[None]).items()}
+    def _as_one_of_several(self, weights: np.ndarray) -> Scores:
+        """Always saying no to a finding that is absent would add an F1 of 1 to the mean."""
+        scores, _ = self.weighted_scores(weights)
+        lacks_a_class = np.isnan(scores["scan_auc"])
+        return {
+            name: np.where(lacks_a_class, np.nan, values) if name.endswith("_f1") else values
+            for name, values in scores.items()
+        }
 
-    def centre_f1(self, weights: np.ndarray) -> np.ndarray:
-        """(weightings, centres). A centre that lacks a class is scored on those that it has."""
-        counts = [self.confusion(weights * members) for members in self.centres().values()]
-        return np.stack([metrics.macro_f1(c, true_classes_only=True) for c in counts], axis=1)
+    def group_f1(self, weights: np.ndarray) -> np.ndarray:
+        """The F1 of some of the scans. If they lack a class, it is over those that they have."""
+        if self.by_target:
+            return self.weighted_scores(weights)[0]["scan_f1"]
+        return metrics.macro_f1(self.confusion(weights), true_classes_only=True)
+
+    def scores(self) -> dict[str, Any]:
+        """A row of history.csv."""
+        scores, each = self.weighted_scores(np.ones((1, len(self.scans))))
+        areas = {f"auc_{target}": each[target]["scan_auc"] for target in self.by_target}
+        return as_numbers(scores | areas)
 
 
-def _number(value: float) -> float | None:
+def as_number(value: float) -> float | None:
     return None if np.isnan(value) else min(1.0, float(value))
 
 
-def summarise(predictions: LabelledPredictions, patients: Sequence[str]) -> dict[str, Any]:
-    """What metrics.json holds. `patients` names each scan's."""
-    _, patient_of = np.unique(patients, return_inverse=True)
-    count = patient_of.max() + 1
-    centres = predictions.centres()
-    cases = sum(map(len, predictions.rows))
-    rng = np.random.default_rng(0)
-    samples = []
-    for part in np.array_split(
-        range(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * cases // WEIGHTS_AT_ONCE)
-    ):
-        weights = rng.multinomial(count, np.full(count, 1 / count), len(part))[:, patient_of]
-        samples.append(predictions.weighted_scores(weights))
-        if centres:
-            samples[-1]["centre_mean_f1"] = metrics.mean_of_defined(predictions.centre_f1(weights))
-
-    everyone = np.ones((1, len(patient_of)))
-    summary = predictions.scores()
-    if centres:
-        f1 = predictions.centre_f1(everyone)[0]
-        summary["centre_mean_f1"] = float(f1.mean())
-        summary["centres"] = {
-            name: {
-                "scans": int(members.sum()),
-                **predictions.scores(members),
-                "scan_f1": float(score),
-            }
-            for (name, members), score in zip(centres.items(), f1, strict=True)
-        }
-    intervals = {}
-    for name in samples[0]:
-        values = np.concatenate([sample[name] for sample in samples])
-        values = values[~np.isnan(values)]
-        intervals[name] = (
-            [*map(_number, np.percentile(values, [2.5, 97.5]))] if len(values) else None
-        )
-    return summary | {
-        "intervals": intervals,
-        "confusion": predictions.confusion(everyone)[0].astype(int).tolist(),
-        "classes": list(predictions.classes.names),
-        "positive": predictions.classes.positive,
-        "threshold": predictions.threshold,
-        "scans": len(patient_of),
-        "patients": int(count),
-    }
-
-
-def describe(summary: dict[str, Any]) -> str:
-    """`summary` for the terminal."""
-
-    def figure(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
-    rows = [
-        [title, figure(summary[name]), " to ".join(map(figure, summary["intervals"][name] or []))]
-        for name, title in SCORE_TITLES.items()
-        if name in summary
-    ]
-    title = f"{summary['data']}: {summary['scans']:,} scans of {summary['patients']:,} patients"
-    if summary["chose_checkpoint"]:
-        note = "These scans chose the checkpoint, so the scores run high."
-    elif summary["copies_checked"]:
-        note = "These scans played no part in training or in choosing the checkpoint."
-    else:
-        note = "Whether these scans are re-encoded copies of training scans could not be checked."
-    tables = [Table(title, ["", "Score", "95% interval"], rows, note=note)]
-    if "centres" in summary:
-        shown = ["scan_f1", "scan_auc", "sensitivity", "specificity"]
-        rows = [
-            [name, f"{scores['scans']:,}", *(figure(scores[score]) for score in shown)]
-            for name, scores in summary["centres"].items()
-        ]
-        tables.append(
-            Table("By centre", ["", "Scans", *(SCORE_TITLES[score] for score in shown)], rows)
-        )
-    return "\n\n".join(table.render("table") for table in tables)
+def as_numbers(scores: Scores) -> dict[str, Any]:
+    """The scores of a single weighting, with None where they are undefined."""
+    return {name: as_number(values[0]) for name, values in scores.items()}

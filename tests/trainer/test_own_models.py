@@ -1,0 +1,136 @@
+"""The user's own networks, trackers, and models taken out of a run."""
+
+import json
+import re
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from unittest.mock import MagicMock
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from findings import QUICK, chest, save_nifti
+from helpers import TINY, crop, invoke, read_csv
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
+
+import ctprep
+import train
+from ctprep import CtprepError
+from train import custom, evaluate, export, fit, predict
+
+MANUAL = Path(__file__).parents[2] / "docs" / "training.md"
+SMALL = QUICK | {"size": 32, "slices": 2, "target": "Air trapping"}
+
+
+def tiny(channels, outputs):
+    layers = nn.Conv2d(channels, 4, 3, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * 15 * 15, outputs))
+
+
+def test_the_manuals_monai_example_runs_and_a_run_imports_nothing(monkeypatch):
+    section = MANUAL.read_text().partition("## Your own model")[2]
+    Path("nets.py").write_text(re.search(r"```python\n(.*?)```", section, re.S)[1])
+    arguments = re.search(r"python -m train.custom (.*)", section)[1].split()
+    for n in range(4):
+        save_nifti(f"data/{('covid', 'non-covid')[n % 2]}/s{n}.nii", chest(n))
+    crop(store="hu.zarr", size=None, hu=True, spacing=10, shape=(8, 24, 32), k=1)
+    invoke(custom.main, *arguments, "--epochs", 1, "--keep-flagged")
+
+    monkeypatch.delitem(sys.modules, "nets")
+    predicting = (predict.main, "runs/custom", "--source", "data")
+    assert "'nets:resnet'" in invoke(*predicting, status=2).stderr and "nets" not in sys.modules
+    invoke(*predicting, "--model", "nets:resnet")
+    found = {
+        row["scan"]: float(row["probability"]) for row in read_csv("predictions/predictions.csv")
+    }
+    model = train.load("runs/custom", model="nets:resnet")
+    for row in read_csv("runs/custom/predictions.csv"):
+        assert float(row["probability"]) == pytest.approx(found[row["scan"]], abs=1e-5)
+        # The network gets the whole volume, with a channel for each window.
+        scan = ctprep.open("hu.zarr")[row["scan"]]
+        hu = torch.tensor(np.pad(scan.read(), ((0, 0), (4, 4), (0, 0)), constant_values=-1024))
+        volume = torch.stack([(hu + 1350) / 1500, (hu + 160) / 400]).clamp(0, 1)
+        by_hand = model.members[0].network(volume[None]).softmax(1)[0, 1].item()
+        assert by_hand == pytest.approx(found[row["scan"]], abs=1e-5)
+
+
+def test_an_own_network_learns_resumes_and_is_logged(findings_store):
+    options, rows = SMALL | {"epochs": 4, "lr": 3e-3, "log": "tensorboard"}, []
+
+    def stop(row):
+        if row["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(tiny, findings_store, "broken", on_epoch=stop, **options)
+    run = fit(tiny, findings_store, "broken", on_epoch=rows.append, **options)
+    assert [row["epoch"] for row in rows] == [3, 4] and run.metrics["slice_auc"] > 0.9
+    fit(tiny, findings_store, "unbroken", **options)
+    assert (
+        len({(Path(name, "best-auc.safetensors")).read_bytes() for name in ("broken", "unbroken")})
+        == 1
+    )
+
+    events = EventAccumulator("broken/tensorboard").Reload()
+    for name in ("train_loss", "val_loss", "scan_auc"):
+        expected = [float(row[name]) for row in read_csv("broken/history.csv")]
+        assert [event.step for event in events.Scalars(name)] == [1, 2, 3, 4]
+        assert [event.value for event in events.Scalars(name)] == pytest.approx(expected)
+    scores = evaluate.evaluate("broken", findings_store, "val", model=tiny)
+    assert scores["scan_f1"] == run.metrics["scan_f1"]
+
+
+def test_wandb_gets_a_run_for_each_fold(findings_store, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    with pytest.raises(CtprepError, match="pip install wandb"):
+        fit(tiny, findings_store, log="wandb", **SMALL)
+    wandb, rows = MagicMock(__spec__=ModuleSpec("wandb", None)), []
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    fit(tiny, findings_store, "run", log="wandb", folds=2, epochs=1, on_epoch=rows.append, **SMALL)
+    assert [
+        call.kwargs["name"] for call in wandb.init.mock_calls if call.kwargs.get("project")
+    ] == ["run/fold-0", "run/fold-1"]
+    logged = [call.args[0]["val_loss"] for call in wandb.init().log.mock_calls]
+    assert logged == [row["val_loss"] for row in rows] and [row["fold"] for row in rows] == [0, 1]
+    assert wandb.init().finish.call_count == 2
+
+
+@pytest.mark.parametrize(
+    ("factory", "message"),
+    [
+        (nn.Linear(2, 2), "function or class"),
+        (lambda: None, r"must take \(channels, outputs\)"),
+        (lambda channels, outputs: nn.Conv3d(4, outputs, 3), "Pass --volumes"),
+        (lambda channels, outputs: tiny(channels, 7), r"shape \(1, 2\)"),
+    ],
+)
+def test_a_wrong_factory_is_explained(findings_store, factory, message):
+    with pytest.raises(CtprepError, match=message):
+        fit(factory, findings_store, **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("ctnet", {"target": "*", "hu_window": ["lung", "bone"]}),
+        ("baseline", {"target": "grade", "slices": None}),
+    ],
+)
+def test_onnx_runtime_gives_predicts_probabilities(findings_store, name, options):
+    run = fit(name, findings_store, **TINY | QUICK | options | {"batch": 16})
+    invoke(export.main, run.folder, "--out", "out/model.onnx")
+    session = onnxruntime.InferenceSession("out/model.onnx")
+    described = json.loads(session.get_modelmeta().custom_metadata_map["ctprep"])
+    assert ctprep.Params(**described["preprocessing"]) == run.params
+    model, store = train.load(run), ctprep.open(findings_store)
+    assert isinstance(model, nn.Module) and not model.training
+    for row in predict.predict(run, store=findings_store, split="val").rows[:4]:
+        slices = model.read(store[row["scan"]])
+        expected = [row[f"p_{output}"] for output in described["outputs"]]
+        np.testing.assert_allclose(
+            session.run(None, {"slices": slices.numpy()})[0], expected, atol=1e-4
+        )
+        np.testing.assert_allclose(model(slices).detach(), expected, atol=1e-5)

@@ -1,0 +1,159 @@
+"""What metrics.json holds: scores with intervals, by target, class and group; and its tables."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ctprep import Scan
+from ctprep.support.tables import Table
+from ctprep.support.text import natural_key, some_of
+from train.scoring import metrics
+from train.scoring.scores import SCORE_TITLES, LabelledPredictions, Scores, as_number, as_numbers
+
+RESAMPLES = 1000
+WEIGHTS_AT_ONCE = 2**22
+BLANK = "(blank)"
+MOST_NUMBERS = 10  # a column with more distinct numbers, such as age, is cut into quarters
+SCAN_SCORES = ("scan_f1", "scan_auc", "sensitivity", "specificity")
+
+
+def groups_by(scans: Sequence[Scan], column: str, *, quarters: bool) -> dict[str, np.ndarray]:
+    """Which scans have each value of a column."""
+    cells = np.array([scan.value(column) or BLANK for scan in scans])
+    names = sorted(set(cells.tolist()) - {BLANK}, key=natural_key)
+    groups = {name: cells == name for name in names}
+    if quarters and len(names) > MOST_NUMBERS:
+        with suppress(ValueError):  # not all are numbers
+            values = np.where(cells == BLANK, "nan", cells).astype(float)
+            quarter = np.searchsorted(np.nanpercentile(values, [25, 50, 75]), values)
+            parts = [(quarter == number) & ~np.isnan(values) for number in range(4)]
+            groups = {f"{values[p].min():g} to {values[p].max():g}": p for p in parts if p.any()}
+    rest = ~np.any([np.zeros(len(scans), bool), *groups.values()], axis=0)
+    return groups | ({BLANK: rest} if rest.any() else {})
+
+
+def summarise(
+    predictions: LabelledPredictions, patients: Sequence[str], by: Sequence[str] = ()
+) -> dict[str, Any]:
+    """`patients` names each scan's patient, and `by` the columns that get scores for each value."""
+    _, patient_of = np.unique(patients, return_inverse=True)
+    count, classes = patient_of.max() + 1, predictions.classes
+    centres = groups_by(predictions.scans, "centre", quarters=False)
+    centres.pop(BLANK, None)
+
+    def scored(weights: np.ndarray) -> tuple[Scores, dict[str, Scores]]:
+        scores, each = predictions.weighted_scores(weights)
+        if centres:
+            f1 = [predictions.group_f1(weights * members) for members in centres.values()]
+            scores["centre_mean_f1"] = metrics.mean_of_defined(np.stack(f1, axis=1))
+        return scores, each
+
+    rng, cases = np.random.default_rng(0), sum(map(len, predictions.rows))
+    parts = min(RESAMPLES, 1 + RESAMPLES * cases // WEIGHTS_AT_ONCE)
+    samples = [
+        scored(rng.multinomial(count, np.full(count, 1 / count), len(part))[:, patient_of])
+        for part in np.array_split(range(RESAMPLES), parts)
+    ]
+    everyone = np.ones((1, len(patient_of)))
+    scores, each = scored(everyone)
+    summary = _with_intervals(scores, [sample for sample, _ in samples])
+    details = {name: _with_intervals(each[name], [s[name] for _, s in samples]) for name in each}
+    if classes.multi_label:
+        for name, one in predictions.by_target.items():
+            counts = one.confusion(everyone)[0].astype(int)
+            details[name] |= {"scans": int(counts.sum()), "positives": int(counts[1].sum())}
+            details[name]["confusion"] = counts.tolist()
+        summary["targets"] = details
+    else:
+        counts = predictions.confusion(everyone)[0].astype(int)
+        summary |= {"target": classes.targets[0], "confusion": counts.tolist()}
+        if details:
+            sizes = zip(details, counts.sum(axis=1).tolist(), strict=True)
+            summary["per_class"] = {name: {"scans": size, **details[name]} for name, size in sizes}
+    if centres:
+        summary["centres"] = _of_groups(predictions, centres)
+    if by:
+        summary["by"] = {
+            column: _of_groups(predictions, groups_by(predictions.scans, column, quarters=True))
+            for column in by
+        }
+    return summary | {
+        "classes": list(classes.names),
+        "positive": classes.positive,
+        "threshold": predictions.threshold,
+        "scans": len(patient_of),
+        "patients": int(count),
+    }
+
+
+def _with_intervals(scores: Scores, samples: list[Scores]) -> dict[str, Any]:
+    intervals = {}
+    for name in scores:
+        values = np.concatenate([sample[name] for sample in samples])
+        values = values[~np.isnan(values)]
+        ends = np.percentile(values, [2.5, 97.5]) if len(values) else ()
+        intervals[name] = [*map(as_number, ends)] or None
+    return as_numbers(scores) | {"intervals": intervals}
+
+
+def _of_groups(predictions: LabelledPredictions, groups: dict[str, np.ndarray]) -> dict[str, Any]:
+    found = {}
+    for name, members in groups.items():
+        weights = members[None].astype(float)
+        scores, each = predictions.weighted_scores(weights)
+        scores["scan_f1"] = predictions.group_f1(weights)
+        found[name] = {"scans": int(members.sum()), **as_numbers(scores)}
+        if each:
+            key = "targets" if predictions.by_target else "per_class"
+            found[name][key] = {part: as_numbers(values) for part, values in each.items()}
+    return found
+
+
+def _figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
+
+
+def _breakdown(title: str, parts: dict[str, dict[str, Any]], note: str = "") -> Table:
+    first = next(iter(parts.values()))
+    counts = [name for name in ("scans", "positives") if name in first]
+    shown = [name for name in SCAN_SCORES if name in first]
+    rows = [
+        [name, *(f"{part[c]:,}" for c in counts), *(_figure(part[score]) for score in shown)]
+        for name, part in parts.items()
+    ]
+    header = ["", *map(str.capitalize, counts), *(SCORE_TITLES[score] for score in shown)]
+    return Table(title, header, rows, note=note)
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """`summary` for the terminal."""
+    rows = [
+        [title, _figure(summary[name]), " to ".join(map(_figure, summary["intervals"][name] or []))]
+        for name, title in SCORE_TITLES.items()
+        if name in summary
+    ]
+    title = f"{summary['data']}: {summary['scans']:,} scans of {summary['patients']:,} patients"
+    if summary["chose_checkpoint"]:
+        note = "These scans chose the checkpoint, so the scores run high."
+    elif summary["copies_checked"]:
+        note = "These scans played no part in training or in choosing the checkpoint."
+    else:
+        note = "Whether these scans are re-encoded copies of training scans could not be checked."
+    heading = "Mean of the targets" if "targets" in summary else "Score"
+    tables = [Table(title, ["", heading, "95% interval"], rows, note=note)]
+    if "targets" in summary:
+        lacking = [name for name, part in summary["targets"].items() if part["scan_auc"] is None]
+        note = (
+            f"Undefined, and left out of the means: these scans lack a yes or a no for "
+            f"{some_of(lacking)}."
+        )
+        tables.append(_breakdown("By target", summary["targets"], note if lacking else ""))
+    if "per_class" in summary:
+        tables.append(_breakdown("Each class against the rest", summary["per_class"]))
+    by = {"centre": summary["centres"]} if "centres" in summary else {}
+    tables += [
+        _breakdown(f"By {name}", parts) for name, parts in (by | summary.get("by", {})).items()
+    ]
+    return "\n\n".join(table.render("table") for table in tables)
