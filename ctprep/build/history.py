@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from ctprep.build.inputs import History
 from ctprep.build.recognition import Pair
+from ctprep.build.search import History
 from ctprep.errors import CtprepError, DamagedScanError
 from ctprep.identity import slow_digest
 from ctprep.metadata.anonymity import Anonymity

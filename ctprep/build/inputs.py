@@ -2,46 +2,31 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from ctprep.build import recognition, refusals
 from ctprep.build.annotating import annotate, masks_dropped
-from ctprep.build.mask_places import MaskPlaces
-from ctprep.build.named_sources import NamedSource, given_sources, missing_source, own_sources
+from ctprep.build.named_sources import given_sources, own_sources
+from ctprep.build.search import History, header_ids, readable_ids, search_sources
 from ctprep.errors import CtprepError
 from ctprep.masks.annotations import Annotations
-from ctprep.metadata.anonymity import Anonymity, anonymised
+from ctprep.metadata.anonymity import anonymised
 from ctprep.metadata.describe import Metadata, describe
 from ctprep.metadata.folder_names import layout_advice, patient_advice
 from ctprep.metadata.manifest import options_for
-from ctprep.metadata.options import InputOptions, stated_over
+from ctprep.metadata.options import InputOptions
 from ctprep.metadata.patient_links import joined, link_patients, patients_in
-from ctprep.metadata.recipe import LABELS, MIGRATED, Recipe, SourceRecipe
+from ctprep.metadata.recipe import LABELS, MIGRATED, Recipe
 from ctprep.metadata.update import FoundSource, Place, update_recipe
 from ctprep.params import ReadOptions
-from ctprep.sources.contents import Contents, read_contents
-from ctprep.sources.dicom.reader import SeriesReader
-from ctprep.sources.discovery import Discovery, find_scans
 from ctprep.sources.headers import HeaderCache
 from ctprep.sources.scan import Skipped, SourceScan, by_reason
 from ctprep.support.text import counted, natural_key, some_of
 from ctprep.support.workers import Workers
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-
-@dataclass(frozen=True)
-class History:
-    """What a store knows of its sources. Without a store, it is empty."""
-
-    recipe: Recipe = field(default_factory=Recipe)
-    location: str | None = None  # a folder that is never searched for scans
-    read_cache: Callable[[str], HeaderCache] = lambda source: HeaderCache()
-    compare: recognition.ComparePixels = recognition.no_pixels
-    anonymity: Anonymity | None = None
 
 
 class Inputs(NamedTuple):
@@ -77,7 +62,7 @@ def find_inputs(
     named = (
         own_sources(history.recipe, history.location) if sources is None else given_sources(sources)
     )
-    search = _search(named, options, workers, history, overwrite)
+    search = search_sources(named, options, workers, history, overwrite)
     recipe, found = search.recipe, search.found
     scans = [scan for source in found.values() for scan in source.scans]
     scans.sort(key=lambda scan: natural_key(scan.id))
@@ -133,60 +118,6 @@ def find_inputs(
     )
 
 
-@dataclass
-class _Search:
-    """What the sources hold."""
-
-    recipe: Recipe  # in which a source that has moved has its new path
-    found: dict[str, FoundSource] = field(default_factory=dict)
-    moved_from: dict[str, str] = field(default_factory=dict)  # by new path
-    contents: dict[str, Contents] = field(default_factory=dict)
-    skipped: list[Skipped] = field(default_factory=list)
-    new_caches: dict[str, HeaderCache] = field(default_factory=dict)
-
-
-def _search(
-    named: Mapping[str, NamedSource],
-    options: InputOptions,
-    workers: Workers,
-    history: History,
-    overwrite: bool,
-) -> _Search:
-    search, reading = _Search(history.recipe), options.reading
-    masks = MaskPlaces(history.recipe, options, named)
-    for path, (listed, stands_for) in named.items():
-        _refuse_inside(path, history.location)
-        cached = HeaderCache() if overwrite else history.read_cache(path)
-        contents = read_contents(path, cached, workers, history.location)
-        if contents.cache.files.keys() != cached.files.keys():
-            search.new_caches[path] = contents.cache
-        discover = cache(partial(find_scans, contents))
-        stated = stated_over(listed[0].reading, reading) if listed else reading
-
-        known = search.recipe.sources
-        if path not in known:
-            others = {p: part for p, part in known.items() if p and p not in named}
-            if former := _former_source(others, stated, discover, history.compare):
-                search.moved_from[path] = former
-                known = {path if p == former else p: part for p, part in known.items()}
-                search.recipe = replace(search.recipe, sources=known)
-        if stands_for and search.moved_from.get(path) != stands_for:
-            raise missing_source(stands_for)
-
-        in_force = stated_over(known.get(path, SourceRecipe()).reading, stated)
-        scans, skipped = masks.left_out_of(discover(in_force), path)
-        manifests = None if listed is None else [each.table for each in listed]
-        search.found[path] = FoundSource(scans, in_force, manifests)
-        search.skipped += skipped
-        search.contents[path] = contents
-    return search
-
-
-def _refuse_inside(source: str, store: str | None) -> None:
-    if store and (os.path.realpath(source) + os.sep).startswith(store + os.sep):
-        raise CtprepError(f"the source {source} lies in the store; choose another --store")
-
-
 def _without_rows(arrivals: list[SourceScan], recipe: Recipe, before: Recipe) -> list[str]:
     """A new scan that misses its row has no split, and so may be trained on."""
     kinds = {LABELS, MIGRATED}
@@ -216,49 +147,12 @@ def _layout_advice(
     ) or patient_advice(no_patient, source.reading)
 
 
-def _former_source(
-    others: Mapping[str, SourceRecipe],
-    stated: ReadOptions,
-    discover: Callable[[ReadOptions], Discovery],
-    compare: recognition.ComparePixels,
-) -> str | None:
-    for path, source in others.items():
-        with suppress(CtprepError):  # its layout does not fit these files
-            scans = discover(stated_over(source.reading, stated)).scans
-            if recognition.has_moved_here(path, source, scans, compare):
-                return path
-    return None
-
-
 def _nothing_found(sources: Iterable[str], skipped: list[Skipped]) -> CtprepError:
     message = (
         f"found no scans in {', '.join(sources) or 'the manifest'}. A scan is a DICOM CT series, "
         "a NIfTI, MetaImage or NRRD file, or a folder of JPEG, PNG, TIFF or BMP slices."
     )
     return CtprepError("\n".join([message, *map(str, by_reason(skipped).values())]))
-
-
-def header_ids(scans: Iterable[SourceScan]) -> dict[str, str]:
-    """The PatientID behind each header key, from one file of each patient."""
-    ids = {}
-    for scan in scans:
-        if scan.series and scan.series.patient not in ids and isinstance(scan.reader, SeriesReader):
-            with suppress(CtprepError):  # cropping that scan reports it
-                ids[scan.series.patient] = scan.reader.patient_id()
-    return ids
-
-
-def readable_ids(sources: Mapping[str, SourceRecipe], history: History) -> dict[str, str]:
-    """`header_ids`, of those of a recipe's sources that can still be read."""
-    ids: dict[str, str] = {}
-    for path, source in sources.items():
-        if os.path.exists(path) and any(scan.marks.patient for scan in source.scans.values()):
-            contents: Contents = read_contents(
-                path, history.read_cache(path), Workers(1), history.location
-            )
-            with suppress(CtprepError):
-                ids |= header_ids(find_scans(contents, source.reading).scans)
-    return ids
 
 
 def _with_links(recipe: Recipe, before: Recipe, ids: Callable[[], Mapping[str, str]]) -> Recipe:

@@ -74,8 +74,9 @@ def crop(
         state = writer.state
         if state.root and source is None and not stated:
             params = state.root.params
-        elif state.root and not overwrite and (has_annotations or _has_annotations(state)):
-            params = _params(stated, state.root.params.method)  # masks move no crop
+        elif state.root and (has_annotations or _has_annotations(state)):
+            # Adding masks to a store moves none of its crops.
+            params = _params(stated, "lungs" if overwrite else state.root.params.method)
         root = _root_for(state, Root(params, anonymous_ids or id_map is not None), overwrite)
         # A killed run may have been making the store anonymous.
         afresh = overwrite or (state.root is not None and state.root != root)

@@ -68,7 +68,7 @@ class Summary:
         if self.gone:
             lines.append(
                 f"{counted(len(self.gone), 'scan')} gone from the source: {some_of(self.gone)}. "
-                "The pixels stay, but out of the statistics and training."
+                "Their pixels stay in the store, but are left out of statistics and training."
             )
         lines += _listed([*self.excluded], f"excluded ({_counted_reasons(self.excluded)})")
         if self.skipped_slices:

@@ -28,11 +28,14 @@ def stats(
     """Print what cropping removed (Table 1), and count scans and slices (Table 2)."""
     import ctprep
     from ctprep.stats.tables import render_stats
+    from ctprep.support.text import counted
 
     opened = ctprep.open(store)
     click.echo(render_stats(opened, style, by=by, compare=compare, masks=masks))
     if opened.retired:
-        command.tell(f"Left out {len(opened.retired):,} gone or excluded from the source.")
+        command.tell(
+            f"Left out {counted(len(opened.retired), 'scan')}: gone, excluded or unreadable."
+        )
     if plot:
         from ctprep.stats.plot import plot_stats
 

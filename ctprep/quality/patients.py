@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ctprep.build.history import history_of
-from ctprep.build.inputs import readable_ids
+from ctprep.build.search import readable_ids
 from ctprep.identity import is_key, spelled_once
 from ctprep.metadata.patient_links import Patients, link_patients, patients_in
 from ctprep.quality.duplicates import find_duplicates

@@ -35,7 +35,7 @@ class Command(click.Command):
             )
             ctx.exit(2)
         except KeyboardInterrupt:
-            tell("\nInterrupted. Cropping and training go on from here when run again.")
+            tell("\nInterrupted. Run the same command again to go on from here.")
             ctx.exit(INTERRUPTED)
 
 
