@@ -8,6 +8,7 @@ import threading
 import time
 import uuid
 from itertools import count
+from pathlib import Path
 
 import boto3
 import pytest
@@ -23,10 +24,12 @@ from helpers import (
     free_port,
     only_scan,
     program,
+    read_csv,
     run,
     start,
     wait_until,
 )
+from people import stack
 from s3_proxy import Proxy
 from torch.utils.data import DataLoader
 
@@ -334,3 +337,18 @@ def test_volumes_and_masks_are_the_same_there(server, store):
     assert (remote.read_mask("bone") == local.read_mask("bone")).all()
     assert (remote.to_zarr()["0"][3:5] == local.read([3, 4])).all()
     assert crop(store=store, **options).unchanged == 1 and verify(store).problems == []
+
+
+def test_anonymous_stores_of_one_name_each_have_their_own_id_map(server, store):
+    places = {site: store.replace("data.zarr", f"{site}/data.zarr") for site in ("siteA", "siteB")}
+    for person, (site, place) in enumerate(places.items()):
+        stack(f"{site}/{site}-patient", person)
+        crop(site, place, anonymous_ids=True)
+    maps = [read_csv(path) for path in Path().glob("data*.ids.csv")]
+    assert sorted(row["original"] for rows in maps for row in rows) == [
+        "siteA-patient",
+        "siteB-patient",
+    ]
+    assert len(maps) == 2 and [
+        ctprep.crop(store=place, jobs=1).unchanged for place in places.values()
+    ] == [1, 1]
