@@ -16,6 +16,7 @@ from ctprep.volume import Geometry
 
 Shape = tuple[int, int, int]
 Spacing = tuple[float | None, float, float]
+Part = tuple[slice, slice]  # some rows and columns
 
 # Positions are often rounded to a tenth of a millimetre.
 MOST_AFFINE_ERROR_MM, MOST_AFFINE_ERROR_GAPS = 0.15, 0.1
@@ -24,8 +25,8 @@ MOST_AFFINE_ERROR_MM, MOST_AFFINE_ERROR_GAPS = 0.15, 0.1
 class Plane(NamedTuple):
     """Where the pixels of one slice lie in another volume.
 
-    Where the slices are parallel, `depth` is one number, with a value for each row and each
-    column. Otherwise each of the three is a whole picture.
+    There is a value for each row and for each column, and `depth` is one number, or one for each
+    row under a gantry's tilt. At any other angle, each of the three is a whole picture.
     """
 
     depth: Any
@@ -34,7 +35,10 @@ class Plane(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.depth) or (len(self.rows), len(self.columns))
+        return self.rows.shape if self.rows.ndim == 2 else (len(self.rows), len(self.columns))
+
+    def counted_from(self, depth: int, row: int, column: int) -> "Plane":
+        return Plane(self.depth - depth, self.rows - row, self.columns - column)
 
 
 def stacked(*coordinates: Any) -> np.ndarray:
@@ -80,19 +84,28 @@ class Grid(ABC):
         """Whether its axes run along those of the source's slices."""
         return True
 
-    def in_source(self, z: int) -> Plane:
-        return self._plane(self.to_source, z, self.shape[1:])
+    @property
+    def _shares_x_axis(self) -> bool:
+        """Whether each of its columns lies along one column of the source, as under a tilt."""
+        return True
 
-    def in_grid(self, source_slice: int, shape: tuple[int, ...]) -> Plane:
-        return self._plane(self.from_source, source_slice, shape)
+    def in_source(self, z: int, part: Part) -> Plane:
+        """Where `part` of stored slice z lies in the source."""
+        return self._plane(self.to_source, z, part)
 
-    def _plane(self, mapping: Any, depth: int, shape: tuple[int, ...]) -> Plane:
-        rows, columns = np.arange(shape[0]), np.arange(shape[1])
-        if not self.is_parallel:
-            return Plane(*np.moveaxis(mapping(stacked(depth, rows[:, None], columns)), -1, 0))
-        corner, far = mapping(np.array([[depth, 0.0, 0.0], [depth, 1.0, 1.0]]))
-        _, down, right = far - corner
-        return Plane(corner[0], corner[1] + rows * down, corner[2] + columns * right)
+    def in_grid(self, source_slice: int, part: Part) -> Plane:
+        return self._plane(self.from_source, source_slice, part)
+
+    def _plane(self, mapping: Any, depth: int, part: Part) -> Plane:
+        rows, columns = (np.arange(each.start, each.stop) for each in part)
+        if self.is_parallel:
+            corner, far = mapping(np.array([[depth, 0.0, 0.0], [depth, 1.0, 1.0]]))
+            _, down, right = far - corner
+            return Plane(corner[0], corner[1] + rows * down, corner[2] + columns * right)
+        if self._shares_x_axis:
+            depths, places, _ = mapping(stacked(depth, rows, 0)).T
+            return Plane(depths, places, mapping(stacked(depth, 0, columns))[:, 2])
+        return Plane(*np.moveaxis(mapping(stacked(depth, rows[:, None], columns)), -1, 0))
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
         """Whether each of the stored indices (..., 3) lies in a voxel that is not padding."""
@@ -196,9 +209,18 @@ class PatientGrid(Grid):
         return np.linalg.inv(self.matrix[:3, :3])
 
     @cached_property
+    def _steps(self) -> np.ndarray:
+        """How far a source row and a source column reach along z, y and x, as (3, 2)."""
+        return np.abs(self._inverse @ np.stack([self._placed().down, self._placed().right], axis=1))
+
+    @cached_property
     def is_parallel(self) -> bool:
-        steps = self._inverse @ np.stack([self._placed().down, self._placed().right], axis=1)
-        return bool(np.abs(steps[[0, 0, 1, 2], [0, 1, 1, 0]]).max() < 1e-6)
+        return bool(self._steps[[0, 0, 1, 2], [0, 1, 1, 0]].max() < 1e-6)
+
+    @cached_property
+    def _shares_x_axis(self) -> bool:
+        drift = np.ptp(self.from_patient(self._placed().positions)[:, 2])
+        return bool(self._steps[[0, 1, 2], [1, 1, 0]].max() < 1e-6 and drift < 1e-4)
 
     @property
     def affine(self) -> np.ndarray:

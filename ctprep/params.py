@@ -92,7 +92,9 @@ class Params:
     def _window(self) -> tuple[float, ...]:
         window = _numbers(self.hu_window)
         if len(window) != 2 or not -math.inf < window[0] < window[1] < math.inf:
-            raise CtprepError(f"the HU window must be LOW HIGH, with LOW below HIGH: {window}")
+            raise CtprepError(
+                f"the HU window must be LOW HIGH, with LOW below HIGH: {self.hu_window!r}"
+            )
         if self.hu and window != STANDARD_WINDOW:
             raise CtprepError(
                 "--hu keeps all HU, so leave out --hu-window and choose it on reading"

@@ -189,6 +189,7 @@ class HuScale:
     intercept: float = 0.0
     bits: int | None = None  # the bits in use, where the rest may hold anything
     padding: tuple[int, int] | None = None  # values that mean "outside the field of view"
+    floor: int = AIR_HU  # what padding, and all below it, becomes as int16
 
     def to_grey(
         self, values: np.ndarray, window: Window, out: np.ndarray | None = None
@@ -205,7 +206,7 @@ class HuScale:
             return out
         if window == STORED_HU and self._is_only_shifted(values):
             # Far faster than the table. NumPy also clips faster with two bounds than with one.
-            bounds = np.array([AIR_HU - self.intercept, np.iinfo(np.int16).max], np.int16)
+            bounds = np.array([self.floor - self.intercept, np.iinfo(np.int16).max], np.int16)
             np.clip(values.view(np.int16), bounds[0], bounds[1], out=out)
             return np.add(out, np.int16(self.intercept), out=out) if self.intercept else out
         patterns = values.view(f"u{values.dtype.itemsize}")
@@ -244,7 +245,7 @@ class HuScale:
 
     def _compute(self, values: np.ndarray, window: Window) -> np.ndarray:
         if window == STORED_HU:
-            hu = np.fmax(self.to_hu(values), AIR_HU)  # which also replaces NaN
+            hu = np.fmax(self.to_hu(values), self.floor)  # which also replaces NaN
             return np.rint(np.minimum(hu, np.iinfo(np.int16).max, out=hu), out=hu).astype(np.int16)
         low, high = window
         grey = self._rescaled(values, self.intercept - low)

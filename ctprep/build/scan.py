@@ -18,6 +18,8 @@ from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry, Root
 from ctprep.store.writer import ScanCommit
 
+MOST_LABELS_NAMED = 5
+
 
 @dataclass(frozen=True)
 class StoreScan:
@@ -36,7 +38,9 @@ class StoreScan:
         flags = flags_of(measured, volume)
         source_masks = {mask.name: mask.read(volume) for mask in annotations.masks}
         if params.crop_to:
-            measured = cropped_to(measured, source_masks[params.crop_to], volume.geometry)
+            measured = cropped_to(
+                measured, source_masks[params.crop_to], volume.geometry, spatial=params.spatial
+            )
             flags.pop("box-cuts-lung", None)
         scan = MeasuredScan(task.scan.id, volume, measured, params)
         masks = {name: GridMask(m, measured.indices, scan.grid) for name, m in source_masks.items()}
@@ -111,6 +115,11 @@ def _mask_flags(entry: Entry, masks: dict[str, GridMask]) -> dict[str, str]:
     for name, figures in entry.masks.items():
         if figures["cut"] > 0:
             losses.append(f"{100 * figures['cut']:.3g}% of the mask {name} is cut off")
-        elif figures["voxels"] and not masks[name].stored_voxels:
+        lost, is_all = masks[name].lost_labels()
+        if lost and is_all and figures["cut"] < 1:
             losses.append(f"all of the mask {name} falls between the stored voxels")
+        elif lost and not is_all:
+            values = ", ".join(map(str, lost[:MOST_LABELS_NAMED]))
+            values += " and more" * (len(lost) > MOST_LABELS_NAMED)
+            losses.append(f"no stored voxel of the mask {name} has its value {values}")
     return {"mask-cut": "; ".join(losses)} if losses else {}

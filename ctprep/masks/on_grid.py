@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ctprep.errors import ScanError
-from ctprep.grid import Grid, Plane, stacked
+from ctprep.grid import Grid, stacked
 from ctprep.masks.annotations import SourceMask
 from ctprep.methods.crop import Measured
-from ctprep.methods.interpolation import interpolate
+from ctprep.methods.interpolation import bands, interpolate
 from ctprep.volume import Geometry
 
 MARGIN_MM, MARGIN_VOXELS = 10, (2, 14, 14)  # for --crop-to; the second without a geometry
@@ -24,7 +24,8 @@ class GridMask:
         self._rows = (indices - mask.corner[0]).tolist()  # of the block, for each source slice
         low, high = (int(f(mask.block, initial=0)) for f in (np.min, np.max))
         self.dtype = np.result_type(np.min_scalar_type(low), np.min_scalar_type(high))
-        self.stored_voxels = 0  # known once `slices` has ended
+        self._is_binary = (low, high) == (0, 1)
+        self._stored: set[int] = set()
 
     def _marked(self, source_slice: int) -> np.ndarray | None:
         row = self._rows[source_slice]
@@ -32,30 +33,48 @@ class GridMask:
 
     def slices(self) -> Iterator[np.ndarray]:
         grid, (_, top, left) = self._grid, self._mask.corner
-        blank, inside = np.zeros(grid.shape[1:], self.dtype), grid.filled[1:]
-        reach = self._reach()
+        blank = np.zeros(grid.shape[1:], self.dtype)
+        depths, rows, columns = self._reach()
         for z in range(grid.shape[0]):
-            if not max(reach[0], grid.filled[0].start) <= z < min(reach[1], grid.filled[0].stop):
+            if not depths.start <= z < depths.stop:
                 yield blank
                 continue
-            depth, rows, columns = grid.in_source(z)
-            plane, image = Plane(depth, rows - top, columns - left), blank.copy()
-            marked = interpolate(self._marked, len(self._rows), plane, self.dtype, linear=False)
-            image[inside] = marked[inside]
-            self.stored_voxels += int(np.count_nonzero(image))
+            image = blank.copy()
+            for band in bands((rows, columns)):
+                plane = grid.in_source(z, band).counted_from(0, top, left)
+                image[band] = interpolate(
+                    self._marked, len(self._rows), plane, self.dtype, linear=False
+                )
+            self._stored |= self._labels(image[rows, columns])
             yield image
 
-    def _reach(self) -> tuple[float, float]:
-        """The stored slices that can meet the block."""
+    def _labels(self, image: np.ndarray) -> set[int]:
+        if self._is_binary:
+            return {1} if image.any() else set()
+        # Only the ends of runs are sorted, which are few.
+        flat = image.ravel()
+        return {*np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist(), *flat[:1].tolist()} - {0}
+
+    def lost_labels(self) -> tuple[list[int], bool]:
+        """Once `slices` has ended: the values that no stored voxel has, and whether that is all."""
+        labels = set().union(*map(self._labels, self._mask.block))
+        return sorted(labels - self._stored), not self._stored
+
+    def _reach(self) -> list[slice]:
+        """The stored slices, rows and columns that can meet the block."""
+        grid = self._grid
         held = [n for n in range(len(self._rows)) if self._marked(n) is not None]
         if not held:
-            return 0, 0
+            return [slice(0, 0)] * 3
         (_, top, left), (_, rows, columns) = self._mask.corner, self._mask.block.shape
-        ends = np.ix_(
-            [held[0] - 1, held[-1] + 1], [top - 1, top + rows], [left - 1, left + columns]
-        )
-        z = self._grid.from_source(stacked(*ends))[..., 0]
-        return z.min() - 1, z.max() + 1
+        depths = list(range(held[0] - 1, held[-1] + 2))
+        ends = np.ix_(depths, [top - 1, top + rows], [left - 1, left + columns])
+        places = grid.from_source(stacked(*ends)).reshape(-1, 3)
+        low, high = np.floor(places.min(axis=0)), np.ceil(places.max(axis=0)) + 1
+        return [
+            slice(*np.clip([start, stop], part.start, part.stop).astype(int).tolist())
+            for start, stop, part in zip(low, high, grid.filled, strict=True)
+        ]
 
     def figures(self) -> dict[str, Any]:
         """Its voxels and millilitres in the source, and the share of it that the crop cuts off."""
@@ -77,13 +96,13 @@ class GridMask:
 
     def _kept(self, number: int, image: np.ndarray) -> int:
         grid, (_, top, left) = self._grid, self._mask.corner
-        plane = grid.in_grid(number, (top + len(image), left + image.shape[1]))
+        plane = grid.in_grid(number, np.s_[top : top + len(image), left : left + image.shape[1]])
         z, rows, columns = (
             (at >= part.start - 0.5) & (at < part.stop - 0.5)
             for at, part in zip(map(np.asarray, plane), grid.filled, strict=True)
         )
-        inside = z & (rows if z.ndim else rows[:, None]) & columns
-        return int(np.count_nonzero(image[inside[top:, left:]]))
+        inside = (z & rows).reshape(len(image), -1) & columns
+        return int(np.count_nonzero(image[inside]))
 
 
 def _millilitres(counts: np.ndarray, geometry: Geometry | None) -> float | None:
@@ -94,7 +113,9 @@ def _millilitres(counts: np.ndarray, geometry: Geometry | None) -> float | None:
     return float(counts @ thickness * area / 1000)
 
 
-def cropped_to(measured: Measured, mask: SourceMask, geometry: Geometry | None) -> Measured:
+def cropped_to(
+    measured: Measured, mask: SourceMask, geometry: Geometry | None, *, spatial: bool
+) -> Measured:
     """With the mask's box, and a margin, in place of the method's."""
     marked = [np.flatnonzero(mask.block.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     if not len(marked[0]):
@@ -109,4 +130,4 @@ def cropped_to(measured: Measured, mask: SourceMask, geometry: Geometry | None) 
         raise ScanError("the mask that --crop-to names lies on slices that cannot be read")
     box = np.array([low[1], high[1], low[2], high[2]], np.int64)
     boxes = box.clip(0, measured.shapes.repeat(2, axis=1))
-    return replace(measured, boxes=boxes, window=(start, stop))
+    return replace(measured, boxes=boxes if spatial else measured.boxes, window=(start, stop))

@@ -13,6 +13,7 @@ import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
 from ctprep.methods import ssfl
+from ctprep.methods.gridding import one_box
 from ctprep.methods.lungs import lung_box
 from ctprep.methods.window import best_window, window_length
 from ctprep.params import Params
@@ -94,6 +95,8 @@ def measure(
     length, lungs = window_length(len(areas), params.alpha), None
     if params.method != "lungs":
         window = best_window(areas, length)
+        if params.spacing:  # the flags, `stats` and the report must see the box that is stored
+            boxes = np.minimum(one_box(boxes, window), shapes.repeat(2, axis=1))
     elif lungs := lung_box(small, volume.shape[1] / volume.shape[0]):
         start, stop = lungs.window
         first, last = best_window(areas[start:stop], min(length, stop - start))

@@ -82,11 +82,11 @@ class CroppedScan(ABC):
         """
         if hu_window is None:
             return self._gathered(indices, self._slices, self.dtype)
-        is_several = not isinstance(hu_window, str) and not any(
-            isinstance(each, int | float | np.number) for each in hu_window
+        is_several = isinstance(hu_window, list | tuple | np.ndarray) and any(
+            not isinstance(each, int | float | np.number) for each in hu_window
         )
         chosen = [windows.hu_window(each) for each in (hu_window if is_several else [hu_window])]
-        if not chosen or not (self.params.hu or set(chosen) == {self.params.hu_window}):
+        if not self.params.hu and set(chosen) != {self.params.hu_window}:
             raise CtprepError(
                 f"{self.id} is stored in the one window {self.params.hu_window}, so it cannot be "
                 f"read in {hu_window!r}; crop it with --hu"
@@ -103,8 +103,12 @@ class CroppedScan(ABC):
         self, indices: Indices, slices: Any, dtype: Any, channels: tuple[int, ...] = ()
     ) -> np.ndarray:
         within: tuple[Any, ...] = (slice(None), slice(None))
-        if isinstance(indices, tuple) and any(isinstance(part, slice) for part in indices):
-            indices, within = indices[0], (*indices[1:], *within)[: max(2, len(indices) - 1)]
+        parts = indices if isinstance(indices, tuple) else (indices,)
+        if any(isinstance(part, slice) or part is ... for part in parts):
+            gap = next((n for n, part in enumerate(parts) if part is ...), len(parts))
+            rest = parts[gap + 1 :]
+            whole = (*parts[:gap], *[slice(None)] * (3 - gap - len(rest)), *rest)
+            indices, within = whole[0], whole[1:]
         chosen = self._checked(indices)
         part = np.broadcast_to(0, self.shape[1:])[within].shape
         out = np.empty((chosen.size, *channels, *part), dtype)
@@ -165,10 +169,25 @@ class CroppedScan(ABC):
                 f"expected numbers shaped like {self.id}, {self.shape}; found {values.dtype} "
                 f"{values.shape}"
             )
+        if values.dtype.kind != "f" and not _fits(fill, values.dtype):
+            raise CtprepError(
+                f"an array of {values.dtype} cannot hold fill={fill}; pass another fill, or "
+                "convert the array first"
+            )
         is_cut = isinstance(grid, BoxGrid) and grid.is_native
         linear = values.dtype.kind == "f" and not is_cut
-        planes = (grid.in_grid(n, tuple(shape)) for n, shape in enumerate(self._source_shapes()))
+        # Padding shows nothing of the source, so what was predicted there belongs nowhere.
+        values, corner = values[grid.filled], [part.start for part in grid.filled]
+        planes = (
+            grid.in_grid(number, np.s_[0:rows, 0:columns]).counted_from(*corner)
+            for number, (rows, columns) in enumerate(self._source_shapes())
+        )
         return (
             interpolate(values.__getitem__, len(values), plane, values.dtype, fill, linear=linear)
             for plane in planes
         )
+
+
+def _fits(value: float, dtype: np.dtype) -> bool:
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low <= value <= high and value % 1 == 0

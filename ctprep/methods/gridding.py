@@ -1,13 +1,12 @@
 """Choosing a scan's grid, from its boxes and window and the store's parameters."""
 
 import math
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ctprep.errors import ScanError
-from ctprep.grid import Grid, PatientGrid, Shape, grid_from
+from ctprep.grid import Grid, PatientGrid, Shape, grid_from, stacked
 from ctprep.params import NATIVE, Params, check_size
 from ctprep.volume import Geometry
 
@@ -15,6 +14,8 @@ from ctprep.volume import Geometry
 PATIENT_AXES = np.array([[0.0, 0, -1], [0, 1, 0], [1, 0, 0]])
 # Slices that lie within a degree of those axes keep their own, which is far quicker to resample.
 LEAST_COSINE = math.cos(math.radians(1))
+# Where slices are shifted against one another by this many pixels, the grid grows to hold them all.
+MOST_BOX_DRIFT = 0.5
 
 
 def one_box(boxes: np.ndarray, window: tuple[int, int]) -> list[int]:
@@ -54,10 +55,12 @@ def choose_grid(
     own_axes = np.array([geometry.normal, geometry.down, geometry.right])
     own_axes /= np.linalg.norm(own_axes, axis=1, keepdims=True)
     is_upright = (own_axes * PATIENT_AXES).sum(axis=1).min() >= LEAST_COSINE
-    if is_upright and abs(own_axes[1] @ own_axes[2]) < 1e-7:
-        axes, (lengths, origin) = own_axes, _along_slices(geometry, window, box, spacing)
+    axes = own_axes if is_upright and abs(own_axes[1] @ own_axes[2]) < 1e-7 else PATIENT_AXES
+    drift = np.ptp(geometry.positions[start:stop] @ own_axes[1:].T, axis=0) / geometry.spacing[1:]
+    if axes is own_axes and drift.max() < MOST_BOX_DRIFT:
+        lengths, origin = _along_slices(geometry, window, box, spacing)
     else:
-        axes, (lengths, origin) = PATIENT_AXES, _along_patient(geometry, window, box, spacing)
+        lengths, origin = _around_corners(geometry, window, box, spacing, axes)
     shape, offset, filled = _fitted(lengths, params.shape)
     steps = axes * spacing[:, None]
     return PatientGrid.along(shape, filled, geometry, steps, origin + offset @ steps)
@@ -74,7 +77,7 @@ def _fitted(lengths: Any, wanted: Shape | None) -> tuple[Shape, np.ndarray, Any]
 
 def _centred(low: float, high: float, step: float) -> tuple[int, float]:
     """How many voxels cover a stretch, and the centre of the first."""
-    count = max(1, round((high - low) / step))
+    count = max(1, math.ceil((high - low) / step - 0.1))  # the tenth allows for rounded positions
     return count, (low + high - (count - 1) * step) / 2
 
 
@@ -98,10 +101,15 @@ def _along_slices(
     return [count, *lengths], middle + depth * geometry.normal
 
 
-def _along_patient(
-    geometry: Geometry, window: tuple[int, int], box: list[int], spacing: np.ndarray
+def _around_corners(
+    geometry: Geometry,
+    window: tuple[int, int],
+    box: list[int],
+    spacing: np.ndarray,
+    axes: np.ndarray,
 ) -> tuple[list[int], np.ndarray]:
-    corners = geometry.to_patient(np.array([*product(window, box[:2], box[2:])]) - 0.5)
-    along = corners @ PATIENT_AXES.T
+    depths = np.array([window[0] - 0.5, *range(*window), window[1] - 0.5])
+    corners = stacked(*np.ix_(depths, np.subtract(box[:2], 0.5), np.subtract(box[2:], 0.5)))
+    along = geometry.to_patient(corners).reshape(-1, 3) @ axes.T
     lengths, first = zip(*map(_centred, along.min(axis=0), along.max(axis=0), spacing), strict=True)
-    return list(lengths), np.array(first) @ PATIENT_AXES
+    return list(lengths), np.array(first) @ axes

@@ -1,13 +1,23 @@
 """The values of a volume at the places that a `Plane` names, nearest or linear."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ctprep.grid import Plane
+from ctprep.grid import Part, Plane
 
 Slices = Callable[[int], np.ndarray | None]  # None is a slice that holds only the fill value
+
+# Interpolating takes up to 150 bytes a pixel, so a large slice is done in bands of this many.
+BAND_PIXELS = 2**18
+
+
+def bands(part: Part) -> Iterator[Part]:
+    rows, columns = part
+    height = max(1, BAND_PIXELS // max(1, columns.stop - columns.start))
+    for top in range(rows.start, rows.stop, height):
+        yield slice(top, min(top + height, rows.stop)), columns
 
 
 def interpolate(
@@ -33,6 +43,11 @@ def interpolate(
             out[...] = values(int(near), plane.rows, plane.columns, weight, True)
         return out
     # A tilted plane crosses many slices, which are visited one at a time.
+    if near.ndim == 1:
+        for index in np.unique(near[inside]).tolist():
+            part = np.flatnonzero(inside & (near == index))
+            out[part] = values(index, plane.rows[part], plane.columns, weight[part, None], True)
+        return out
     places = np.flatnonzero(inside)
     places = places[np.argsort(near.flat[places], kind="stable")]
     rows, columns, weight = (np.ravel(each) for each in (plane.rows, plane.columns, weight))

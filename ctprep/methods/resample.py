@@ -9,7 +9,7 @@ import numpy as np
 from ctprep.grid import BoxGrid, Grid, stacked
 from ctprep.methods.crop import Measured, blocks, mapper
 from ctprep.methods.gridding import lattice_start, one_box
-from ctprep.methods.interpolation import interpolate
+from ctprep.methods.interpolation import bands, interpolate
 from ctprep.params import AIR_HU, MAX_SLICE_PIXELS, STORED_HU
 from ctprep.volume import HuScale, Volume, Window
 
@@ -38,8 +38,11 @@ def resampler(volume: Volume, measured: Measured, grid: Grid, air: int) -> Slice
     dtype, inside = source(0).dtype, grid.filled[1:]
 
     def anywhere(z: int) -> np.ndarray:
-        plane = grid.in_source(z)
-        return interpolate(source, len(indices), plane, dtype, air, linear=True)[inside]
+        out = np.empty(grid.shape[1:], dtype)
+        for band in bands(inside):
+            plane = grid.in_source(z, band)
+            out[band] = interpolate(source, len(indices), plane, dtype, air, linear=True)
+        return out[inside]
 
     if isinstance(grid, BoxGrid):
         filled = _cut(source, grid, air)
@@ -91,14 +94,18 @@ def _straight(source: Slice, measured: Measured, grid: Grid) -> Slice | None:
     skipped = (corner + 0.5 - edge) / step - 0.5
     region = np.s_[edge[0] : bottom + 1, edge[1] : right + 1]
     lengths = np.array([rows.stop - rows.start, columns.stop - columns.start])
-    whole, first = np.rint(source(0)[region].shape / step), np.rint(skipped).astype(int)
+    before = np.array(source(0)[region].shape)
+    whole, first = np.rint(before / step), np.rint(skipped).astype(int)
     is_on_lattice = np.abs((skipped - first) * step).max() < MOST_DRIFT
     if not is_on_lattice or (first + lengths > whole).any() or whole.prod() > MAX_SLICE_PIXELS / 4:
+        return None
+    # OpenCV only copies a picture whose size does not change, whatever the factors are.
+    if (whole == before).all() and np.abs(before * (step - 1)).max() > MOST_DRIFT:
         return None
     wanted = np.s_[first[0] : first[0] + lengths[0], first[1] : first[1] + lengths[1]]
     depths = corners[:, 0].clip(0, len(measured.indices) - 1).round(7).tolist()
 
-    @lru_cache(maxsize=8)
+    @lru_cache(maxsize=max(2, min(8, int(8 * RESIZE_PIXELS / whole.prod()))))
     def resized(index: int) -> np.ndarray:
         return cv2.resize(source(index)[region], None, fx=1 / step[1], fy=1 / step[0])[wanted]
 

@@ -153,3 +153,17 @@ def test_a_point_lands_on_its_voxel(grid):
     near, far = scan.points
     assert (near["inside"], far["inside"], near["size"]) == (True, False, "7")
     assert scan.read()[tuple(round(near[name]) for name in ("index", "row", "column"))] > 2500
+
+
+def test_a_label_that_falls_between_the_voxels_is_flagged():
+    mask = write_mask("m", np.s_[4:6, 40:60, 30:60])
+    mask[5, 41, 41] = 7
+    nifti(mask).to_filename("m.nii.gz")
+    scan = only_scan(masks="m.nii.gz", spacing=(20, 30, 30), **VOLUME)
+    assert scan.flags["mask-cut"] == "no stored voxel of the mask m has its value 7"
+
+
+def test_crop_to_cuts_nothing_of_a_mask_that_reaches_the_ends_and_heeds_no_spatial():
+    write_mask("m", np.s_[:, 40:60, 30:60])
+    scan = only_scan(masks="m.nii.gz", crop_to="m", spacing=(90, 3, 3), spatial=False, **VOLUME)
+    assert "mask-cut" not in scan.flags and (scan.boxes == [0, 96, 0, 88]).all()

@@ -23,7 +23,7 @@ from dicom_files import (
     set_pixels,
 )
 from helpers import cropped, only_failure, only_scan, run, write_stack
-from hypothesis import given, settings, strategies as st
+from hypothesis import example, given, settings, strategies as st
 from ome_zarr_models.v05.image import Image
 from scipy.ndimage import map_coordinates
 
@@ -105,6 +105,7 @@ def by_simpleitk(image, scan):
     st.sampled_from(["lungs", "ssfl"]),
     st.booleans(),
 )
+@example((GAP_MM, ROW_MM * 1.004, COLUMN_MM * 0.996), "lungs", True)  # no size changes
 def test_any_spacing_equals_simpleitk(spacing, method, spatial):
     options = {"method": method, "spatial": spatial, "k": 1}
     found = ctprep.crop_volume(HU, spacing=spacing, source_spacing=SPACING, **options)
@@ -137,7 +138,8 @@ def awkward(kind):
 
 
 @pytest.mark.parametrize("kind", ["tilt", "slight tilt", "turned", "gap", "prone"])
-def test_awkward_series_equal_scipy_from_the_true_positions(kind):
+def test_awkward_series_equal_scipy_from_the_true_positions(kind, monkeypatch):
+    monkeypatch.setattr("ctprep.methods.interpolation.BAND_PIXELS", 5000)
     datasets, values, positions, down, right = awkward(kind)
     save("data/scan", datasets)
     scan = volume_of(spacing=(7, 2.5, 2.5))
@@ -163,6 +165,23 @@ def test_awkward_series_equal_scipy_from_the_true_positions(kind):
     slices, rows, columns = np.indices(HU.shape)
     true = scan.geometry.to_patient(np.stack([slices, rows, columns], axis=-1)) @ [1.0, 2.0, 3.0]
     assert np.isnan(restored).any() and np.nanmedian(np.abs(restored - true)) < 1e-3
+
+
+def test_the_grid_holds_the_whole_box_of_slices_that_are_shifted_against_one_another():
+    datasets = series()
+    for number, dataset in enumerate(datasets):
+        dataset.ImagePositionPatient[1] += 8 * number
+    save("data/scan", datasets)
+    scan = volume_of(spacing=(GAP_MM, 2, 2))
+    assert scan.restore(np.ones(scan.shape, bool))[box_of(scan)].all()
+
+
+def test_ssfl_with_a_spacing_records_the_one_box_that_it_stores(dicom):
+    boxes = volume_of(store="b.zarr", method="ssfl", size=32)
+    kept, scan = boxes.boxes[slice(*boxes.window)], volume_of(method="ssfl")
+    around = [kept[:, 0].min(), kept[:, 1].max(), kept[:, 2].min(), kept[:, 3].max()]
+    assert (kept != around).any() and (scan.boxes == around).all()
+    np.testing.assert_array_equal(scan.read(), HU[box_of(scan)])
 
 
 def test_uneven_slices_and_differing_boxes_have_no_affine():
@@ -210,6 +229,8 @@ def test_restoring_a_native_crop_is_exact(dicom):
     np.testing.assert_array_equal(scan.restore(scan.read() > 0), expected > 0)
     with pytest.raises(CtprepError, match="shaped like"):
         scan.restore(HU)
+    with pytest.raises(CtprepError, match="cannot hold fill=nan"):
+        scan.restore(scan.read(), fill=np.nan)
 
 
 @pytest.mark.parametrize("spacing", ["native", 4])
@@ -219,6 +240,8 @@ def test_a_shape_cuts_or_pads_with_air_around_the_centre(dicom, spacing):
     scan = volume_of(store="b.zarr", spacing=spacing, shape=(z + 4, y - 20, x + 6))
     np.testing.assert_array_equal(scan.read()[2:-2, :, 3:-3], whole.read()[:, 10:-10])
     assert (scan.read()[:2] == -1024).all() and (scan.read()[..., -3:] == -1024).all()
+    seen = scan.restore(np.ones(scan.shape, bool))  # the padding shows nothing of the source
+    assert not (seen & ~whole.restore(np.ones(whole.shape, bool))).any()
     np.testing.assert_allclose(scan.to_patient(2, 0, 3), whole.to_patient(0, 10, 0))
     assert f"needs {z},{y},{x}" in scan.flags["shape-cuts-lung"] and scan.kept_areas[0] == 0
     assert (
@@ -233,7 +256,7 @@ def test_windows_and_parts_on_reading(dicom):
     np.testing.assert_array_equal(scan.read(hu_window=(-200, 300)), grey(hu, -200, 300))
     both = scan.read([1, 2], hu_window=["mediastinum", (-1150, 350)])
     np.testing.assert_array_equal(both, np.stack([grey(hu, -160, 240), grey(hu)], axis=1)[1:3])
-    for part in (3, -1, np.s_[1:4, 5:20, ::2], np.s_[2, :, 7]):
+    for part in (3, -1, np.s_[1:4, 5:20, ::2], np.s_[2, :, 7], np.s_[..., 3], np.s_[1, ...]):
         np.testing.assert_array_equal(scan.read(part), hu[part])
     np.testing.assert_array_equal(scan.to_zarr()["0"][2:4, 5:9], hu[2:4, 5:9])
     with pytest.raises(CtprepError, match="one of standard, lung"):

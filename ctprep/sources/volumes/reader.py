@@ -2,19 +2,19 @@
 
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
 from ctprep.file_grid import FileGrid
-from ctprep.params import STANDARD_WINDOW, ReadOptions, check_size
+from ctprep.params import AIR_HU, STANDARD_WINDOW, STORED_HU, ReadOptions, check_size
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.sources.volumes import masks
 from ctprep.sources.volumes.files import SLAB_VOXELS, VolumeFiles
 from ctprep.sources.volumes.header import VolumeHeader
 from ctprep.support.memory import spare_block
-from ctprep.volume import Geometry, Volume, Window, stored_type
+from ctprep.volume import Geometry, HuScale, Volume, Window, stored_type
 
 
 def survey(files: VolumeFiles) -> int | str:
@@ -78,12 +78,10 @@ class FileVolume(Volume):
         flips = (self._step < 0, self._turn.flip_rows, self._turn.flip_columns)
         affine = None if header.affine is None else header.affine[:, [2, 1, 0, 3]].tolist()
         self.file_grid = FileGrid.of([2 - axis for axis in self._axes], flips, True, affine)
-        self._memory = spare_block.take(
-            sum(stored_type(each).itemsize for each in {STANDARD_WINDOW, window})
-            * slices
-            * rows
-            * columns
-        )
+        # HU give the standard window too, so it needs no memory of its own.
+        self._windows = [window] if window == STORED_HU else [*{window, STANDARD_WINDOW}]
+        voxel_bytes = sum(stored_type(each).itemsize for each in self._windows)
+        self._memory = spare_block.take(voxel_bytes * slices * rows * columns)
         self._greys: dict[Window, np.ndarray] = {}
         self._one_at_a_time = threading.Lock()
 
@@ -93,7 +91,12 @@ class FileVolume(Volume):
                 self._greys = self._greys or self._read()
             except BadSliceError as error:  # no other slice of this file can be read either
                 raise ScanError(f"{error}; fetch it again") from None
-        return np.ascontiguousarray(self._greys[STANDARD_WINDOW][index])
+        if self._window != STORED_HU:
+            return np.ascontiguousarray(self._greys[STANDARD_WINDOW][index])
+        hu = self.stored(index)
+        grey = HuScale().to_grey(hu, STANDARD_WINDOW)
+        np.clip(hu, np.int16(AIR_HU), np.int16(np.iinfo(np.int16).max), out=hu)
+        return grey
 
     def stored(self, index: int) -> np.ndarray:
         return self._greys[self._window][index]
@@ -104,7 +107,7 @@ class FileVolume(Volume):
 
     def _read(self) -> dict[Window, np.ndarray]:
         header, greys, used = self._header, {}, 0
-        for window in dict.fromkeys([self._window, STANDARD_WINDOW]):
+        for window in self._windows:
             size = math.prod(header.shape) * stored_type(window).itemsize
             greys[window], used = (
                 self._memory[used : used + size].view(stored_type(window)),
@@ -112,6 +115,7 @@ class FileVolume(Volume):
             )
         for number, slab in enumerate(self._source.slabs(header)):
             scale = self.values.note(number, slab, header.scale)
+            scale = replace(scale, floor=int(STANDARD_WINDOW[0]))  # `load` raises it to air
             for window, grey in greys.items():
                 scale.to_stored(slab, window, grey[number * SLAB_VOXELS :][: len(slab)])
         return {
