@@ -8,6 +8,7 @@ from itertools import count, repeat
 from pathlib import Path
 
 import click
+import numpy as np
 import torch
 
 import ctprep
@@ -44,9 +45,11 @@ def steps_a_second(steps: Iterator[object], seconds: float) -> tuple[float, floa
     return done / spent, warm_up
 
 
-def time_trainer(run: Run, store: ctprep.Store, compile: bool, seconds: float) -> list[tuple]:
+def time_trainer(
+    run: Run, store: ctprep.Store, seconds: float, *, compile: bool = False, fp16: bool = False
+) -> list[tuple]:
     """The rate from the store, and with one batch resident on the device."""
-    settings, accelerator = run.settings, make_accelerator()
+    settings, accelerator = run.settings, make_accelerator(fp16=fp16)
     model = build_model(settings, 2)
     # Ten times over, for epochs long enough that their start does not dominate.
     scans = [scan for scan in store if scan.label] * 10
@@ -94,15 +97,25 @@ def main(models: list[str], seconds: float | None, compile: bool, **changes: obj
             keep_freed(FREED_BYTES_KEPT)
             classes = Classes(("negative", "positive"), "positive")
             run = Run(Path(scratch), settings, store.params, classes, store.path)
-            for compiled in [False, True][: 1 + compile]:
-                (rate, warm_up), (resident, _) = time_trainer(run, store, compiled, seconds)
+            variants = {"train": {}} | (
+                {"train, fp16": {"fp16": True}} if device.type == "cuda" else {}
+            )
+            variants |= {"train, compiled": {"compile": True}} if compile else {}
+            timings = {}
+            for variant, options in variants.items():
+                (rate, warm_up), (resident, _) = time_trainer(run, store, seconds, **options)
+                timings[variant] = np.array([warm_up, 1 / rate])
                 print_row(
-                    "train, compiled" if compiled else "train",
+                    variant,
                     f"{rate:.3g}",
                     f"{rate / plain:.2f}" if plain else "",
                     f"{rate / resident:.0%}",
                     f"{warm_up:.0f}",
                 )
+            if compile:
+                wait, extra = timings["train, compiled"] - timings["train"]
+                after = f"after {wait / -extra:,.0f} steps" if extra < 0 else "never"
+                print(f"\nCompiling pays off {after}; see STEPS_WORTH_COMPILING.")
 
 
 if __name__ == "__main__":

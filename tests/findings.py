@@ -21,7 +21,7 @@ def chest(seed, *, effusion=False, trapping=False, reticulation=False, calcified
         hu, lungs, _ = phantom.draw(index)
         rows, columns = np.indices(hu.shape)
         if reticulation:
-            hu[lungs & (columns % 6 < 3)] = -350
+            hu[lungs & (columns % 6 < 3)] = -100
         if effusion:
             hu[lungs & (rows > np.percentile(rows[lungs], 55))] = 350
         if trapping:

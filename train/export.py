@@ -93,6 +93,8 @@ def export(
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise CtprepError(f"PyTorch cannot export {settings.backbone} to ONNX: {cause}") from error
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.model.metadata_props["ctprep"] = json.dumps(_description(loaded.run))
     folder.write(path.name, program.model_proto.SerializeToString())
 

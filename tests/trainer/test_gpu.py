@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from findings import FINDINGS
 from helpers import TINY, flags, read_csv, start, wait_until
 
 import ctprep
@@ -83,6 +84,14 @@ def test_models_learn_and_predict_as_on_the_cpu(phantom_store, name, options):
         np.testing.assert_allclose(
             [predicted[s] for s in validated], [*validated.values()], atol=1e-4
         )
+
+
+def test_targets_and_windows_are_learned(findings_store):
+    options = ["--target", "*", "--hu-window", "lung", "--hu-window", "bone", "--keep-flagged"]
+    options += [*flags(LEARN), "--epochs", 20, "--lr", 1e-3, "--no-augment"]
+    python("-m", "train.e2d", "--store", findings_store, "--out", "run", *options)
+    targets = json.loads(Path("run/metrics.json").read_text())["targets"]
+    assert min(targets[name]["scan_auc"] for name in FINDINGS) >= 0.9
 
 
 def test_a_killed_run_resumes(phantom_store):

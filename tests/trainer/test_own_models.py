@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -25,9 +26,9 @@ MANUAL = Path(__file__).parents[2] / "docs" / "training.md"
 SMALL = QUICK | {"size": 32, "slices": 2, "target": "Air trapping"}
 
 
-def tiny(channels, outputs):
-    layers = nn.Conv2d(channels, 4, 3, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1)
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * 15 * 15, outputs))
+def tiny(channels, outputs, width=4):
+    layers = nn.Conv2d(channels, width, 3, 2), nn.BatchNorm2d(width), nn.ReLU(), nn.Dropout(0.1)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * 15 * 15, outputs))
 
 
 def test_the_manuals_monai_example_runs_and_a_run_imports_nothing(monkeypatch):
@@ -66,6 +67,8 @@ def test_an_own_network_learns_resumes_and_is_logged(findings_store):
 
     with pytest.raises(KeyboardInterrupt):
         fit(tiny, findings_store, "broken", on_epoch=stop, **options)
+    with pytest.raises(CtprepError, match="network has changed"):
+        fit(partial(tiny, width=2), findings_store, "broken", **options)
     run = fit(tiny, findings_store, "broken", on_epoch=rows.append, **options)
     assert [row["epoch"] for row in rows] == [3, 4] and run.metrics["slice_auc"] > 0.9
     fit(tiny, findings_store, "unbroken", **options)
@@ -122,6 +125,7 @@ def test_a_wrong_factory_is_explained(findings_store, factory, message):
 def test_onnx_runtime_gives_predicts_probabilities(findings_store, name, options):
     run = fit(name, findings_store, **TINY | QUICK | options | {"batch": 16})
     invoke(export.main, run.folder, "--out", "out/model.onnx")
+    assert b".py" not in Path("out/model.onnx").read_bytes()
     session = onnxruntime.InferenceSession("out/model.onnx")
     described = json.loads(session.get_modelmeta().custom_metadata_map["ctprep"])
     assert ctprep.Params(**described["preprocessing"]) == run.params

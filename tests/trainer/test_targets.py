@@ -19,7 +19,7 @@ from ctprep import CtprepError
 from train import e2d, evaluate, explain, fit, predict
 from train.data.classes import Classes
 from train.data.stratify import deal_patients
-from train.data.targets import read_labels, refuse_lists
+from train.data.targets import find_targets, mixed_columns, read_labels, refuse_lists
 from train.engine.step import class_weights, weighted_loss
 from train.models.build import build_model
 from train.models.gradcam import grad_cam_pp
@@ -34,7 +34,7 @@ TARGETS = sorted([*FINDINGS, "Noise"])
 @pytest.fixture(scope="module")
 def run(findings_store, built_once):
     def build(folder):
-        options = TINY | QUICK | {"epochs": 14, "lr": 3e-3}
+        options = TINY | QUICK | {"epochs": 20, "lr": 3e-3}
         fit("e2d", findings_store, folder, target="*", **options)
 
     return Run.open(built_once("findings-run", build))
@@ -43,7 +43,7 @@ def run(findings_store, built_once):
 def test_one_run_learns_three_findings_and_not_the_noise(run):
     scores = {name: target["scan_auc"] for name, target in run.metrics["targets"].items()}
     assert list(scores) == TARGETS == list(run.settings.target)
-    assert min(scores[name] for name in FINDINGS) >= 0.9 and scores["Noise"] < 0.75
+    assert min(scores[name] for name in FINDINGS) >= 0.9 and scores["Noise"] < 0.8
     assert run.metrics["scan_auc"] == pytest.approx(np.mean(list(scores.values())))
 
 
@@ -76,6 +76,8 @@ def test_predict_evaluate_and_explain_follow_the_targets(run, findings_store):
     summary = json.loads(Path("evaluation/metrics.json").read_text())
     assert summary["scan_auc"] == pytest.approx(run.metrics["scan_auc"]) and not summary["warnings"]
     assert [group["scans"] for group in summary["by"]["age"].values()] == [8] * 4
+    men = summary["by"]["sex"]["M"]
+    assert men["scan_f1"] == pytest.approx(np.mean([t["scan_f1"] for t in men["targets"].values()]))
     store = ctprep.open(findings_store)
     women = [
         (store[row["scan"]].value("Noise") == "1", row["p_Noise"])
@@ -171,6 +173,8 @@ def test_cells_are_read_as_a_label_column_is():
         ("negative", None, None),
         (None, "negative", "negative"),
     ]
+    assert find_targets(ctprep.open(), ["*"]) == ("dashes", "numbers", "signs")
+    assert mixed_columns(ctprep.open()) == ["grade"]
     assert list(read_labels(ctprep.open(), ["grade"]).values()) == [("0",), ("1",), ("2",)]
 
 

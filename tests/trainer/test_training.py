@@ -14,7 +14,7 @@ import timm
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from helpers import TINY, contents, crop, flags, invoke, read_csv, start, wait_until
+from helpers import TINY, contents, crop, flags, invoke, read_csv, start, table, wait_until
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -29,9 +29,9 @@ from train.predict import predict
 
 CPU = TINY | {"device": "cpu"}
 LEARN = {
-    "e2d": {"slices": 8, "epochs": 10, "lr": 2e-3},
-    "ctnet": {"slices": 8, "epochs": 40, "batch": 8},
-    "baseline": {"slices": None, "epochs": 20, "lr": 2e-3},
+    "e2d": {"slices": 8, "epochs": 5, "lr": 2e-3},
+    "ctnet": {"slices": 8, "epochs": 24, "batch": 8},
+    "baseline": {"slices": None, "epochs": 10, "lr": 2e-3},
 }
 
 
@@ -39,25 +39,31 @@ def train_e2d(store, *more, status=0):
     return invoke(e2d.main, "--store", store, *flags(CPU), *more, status=status)
 
 
+@pytest.fixture(scope="module")
+def shuffled_store(phantom_store, built_once):
+    """Half of each class has the other label, in each split."""
+
+    def build(root):
+        for scan in ctprep.open(phantom_store):
+            if scan.label:
+                link = Path(root, "data", scan.split, scan.label + "_" + Path(scan.id).name)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(Path(scan.entry.source, scan.id))
+        paths = sorted(path.relative_to(root / "data") for path in root.glob("data/*/*"))
+        rows = [f"{path},{i % 2}" for i, path in enumerate(paths)]
+        labels = table(root / "labels.csv", "scan,label", *rows)
+        crop(root / "data", root / "data.zarr", size=64, k=1, labels=labels)
+
+    return built_once("shuffled", build) / "data.zarr"
+
+
 @pytest.mark.parametrize("name", LEARN)
-def test_models_learn_the_phantom_and_nothing_from_shuffled_labels(phantom_store, name):
+def test_models_learn_the_phantom_and_nothing_from_shuffled_labels(
+    phantom_store, shuffled_store, name
+):
     options = CPU | {"size": 48, "augment": False} | LEARN[name]
     assert fit(name, phantom_store, "true", **options).metrics["scan_f1"] >= 0.9
-
-    # Half of each class gets the other label, in each split.
-    labelled = [scan for scan in ctprep.open(phantom_store) if scan.label]
-    Path("data").mkdir()
-    for scan in labelled:
-        link = Path("data", scan.split, scan.label + "_" + Path(scan.id).name)
-        link.parent.mkdir(exist_ok=True)
-        link.symlink_to(Path(scan.entry.source, scan.id))
-    rows = [
-        f"{path.relative_to('data')},{i % 2}"
-        for i, path in enumerate(sorted(Path("data").glob("*/*")))
-    ]
-    Path("labels.csv").write_text("\n".join(["scan,label", *rows]))
-    crop(size=64, k=1, labels="labels.csv")
-    assert fit(name, out="shuffled", **options).metrics["scan_f1"] < 0.8
+    assert fit(name, shuffled_store, "shuffled", **options).metrics["scan_f1"] < 0.8
 
 
 @pytest.mark.plots
@@ -149,7 +155,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(phantom_store):
 def test_folds_resume_where_they_stopped(phantom_store, monkeypatch, name):
     from train.engine import loop
 
-    options, save = CPU | {"epochs": 3, "folds": 2}, loop.save_epoch
+    options, save = CPU | {"epochs": 2, "folds": 2}, loop.save_epoch
 
     def stop_in_the_second_fold(run, step, history):
         save(run, step, history)

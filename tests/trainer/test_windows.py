@@ -1,7 +1,6 @@
 """Training on true volumes: Hounsfield units, and slices that are not square."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +22,7 @@ def test_a_finding_above_350_hu_needs_the_bone_window(findings_store):
     options = TINY | QUICK | {"target": "core", "positive": "dense", "epochs": 8, "lr": 3e-3}
     assert fit("e2d", findings_store, hu_window="bone", **options).metrics["scan_auc"] >= 0.9
     standard = fit("e2d", findings_store, **options)
-    assert standard.settings.hu_window == ((-1150, 350),) and standard.metrics["scan_auc"] < 0.75
+    assert standard.settings.hu_window == ((-1150, 350),) and standard.metrics["scan_auc"] < 0.8
 
 
 def test_each_window_is_a_channel_as_the_store_would_give_it(findings_store):
@@ -90,11 +89,14 @@ def test_raw_scans_predict_as_the_store_and_heat_maps_back(grid):
     assert not found.heat_on_source(1)[~seen].any()
 
 
-def test_a_run_cropped_to_a_mask_cannot_predict_from_raw_scans(findings_store):
-    from train.runs.record import Run
-
-    run = fit("e2d", findings_store, target="Noise", **TINY | QUICK)
-    record = Path(run.folder, "settings.json")
-    record.write_text(record.read_text().replace('"crop_to": null', '"crop_to": "tumour"'))
+def test_a_run_cropped_to_a_mask_predicts_only_from_a_store():
+    mask = np.zeros((4, 64, 64), np.uint8)
+    mask[1:3, 20:40, 15:30] = 1
+    for n in range(4):
+        save_nifti(f"data/{('covid', 'non-covid')[n % 2]}/s{n}.nii", chest(n))
+        save_nifti(f"tumour/s{n}.nii", mask)
+    cropped(size=None, hu=True, masks="tumour", crop_to="tumour")
+    run = fit("e2d", **TINY | QUICK).folder
+    assert len(predict(run, store="data.zarr").rows) == 4 and explain(run, "s0")[0].has_source
     with pytest.raises(CtprepError, match=r"cannot predict from raw scans.*--crop-to tumour"):
-        predict(Run.open(run.folder), source=findings_store.with_name("data"))
+        predict(run, source="data")

@@ -8,7 +8,14 @@ from ctprep.support.text import counted, some_of
 from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
 from train.data.classes import Classes
 from train.data.stratify import deal_patients
-from train.data.targets import Labels, find_targets, read_labels, target_advice
+from train.data.targets import (
+    EVERY_YES_NO_COLUMN,
+    Labels,
+    find_targets,
+    mixed_columns,
+    read_labels,
+    target_advice,
+)
 from train.models.settings import Settings
 
 
@@ -33,6 +40,8 @@ def make_split(store: Store, settings: Settings) -> Split:
     targets = find_targets(store, settings.target)
     labels = read_labels(store, targets)
     notes = []
+    if EVERY_YES_NO_COLUMN in settings.target and (mixed := mixed_columns(store)):
+        notes.append(f"Left out columns that hold more than yes and no: {some_of(mixed, 20)}.")
 
     def without(scans: list[Scan], unwanted: list[Scan], what: str) -> list[Scan]:
         if ids := [scan.id for scan in unwanted]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ctprep import CtprepError, Scan, Store
@@ -48,6 +49,16 @@ def yes_no_columns(store: Store) -> list[str]:
         columns = [column for column in columns if column != LABEL]
     found = {column: set(_classes_in(store, column)) - {None} for column in columns}
     return [column for column, names in found.items() if names and names <= {NEGATIVE, POSITIVE}]
+
+
+def mixed_columns(store: Store) -> list[str]:
+    """Those that would be yes/no columns but for a few other values, such as -1 for uncertain."""
+    found = {column: set(_classes_in(store, column)) - {None} for column in stored_columns(store)}
+    return [
+        column
+        for column, names in found.items()
+        if 2 < len(names) <= 4 and sum(is_yes_no([name or ""]) for name in names) == 2
+    ]
 
 
 def find_targets(store: Store, asked: Sequence[str]) -> tuple[str, ...]:
@@ -100,7 +111,7 @@ def _classes_in(scans: Iterable[Scan], column: str) -> list[str | None]:
     """Cells are read as `crop` reads a label column."""
     if column == LABEL:
         return [scan.label for scan in scans]
-    cells = [scan.value(column) or "" for scan in scans]
+    cells = [scan.columns.get(column) or scan.value(column) or "" for scan in scans]
     names = labels_named(set(cells))
     if is_yes_no(filter(None, names.values())):
         names = {cell: answer_named(name) or name for cell, name in names.items()}
@@ -110,9 +121,9 @@ def _classes_in(scans: Iterable[Scan], column: str) -> list[str | None]:
 def refuse_lists(names: Sequence[str], target: str) -> None:
     """A comma may be part of one name, so it makes a list only of parts that also occur apart."""
     parts = {name: {part.strip() for part in re.split("[|;,+]", name)} - {""} for name in names}
+    uses = Counter(part for own in parts.values() for part in own)
     for name, own in parts.items():
-        elsewhere = {part for other in names if other != name for part in parts[other]}
-        if len(own) > 1 and (re.search("[|;]", name) or own <= elsewhere):
+        if len(own) > 1 and (re.search("[|;]", name) or all(uses[part] > 1 for part in own)):
             raise CtprepError(
                 f"the column {target!r} lists several findings in one cell, as in {name!r}. Give "
                 "each finding a column of 1 and 0, pass that table to `ctprep crop --labels`, and "

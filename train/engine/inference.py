@@ -26,7 +26,7 @@ def probabilities(model: Model, slices: Tensor, lengths: list[int]) -> Tensor:
     """(slices or scans, outputs), for stored slices of one scan after another."""
     images = model.arrange(slices)
     if model.fixed_shape:
-        rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.size**2)
+        rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.row_pixels)
         logits = torch.cat([model(part).float() for part in images.split(rows)])
     else:
         logits = model(images, lengths).float()

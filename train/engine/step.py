@@ -12,6 +12,7 @@ from accelerate.utils import AutocastKwargs
 from torch import Tensor
 from torch.nn import functional
 
+from ctprep import CtprepError
 from train.data.augment import augment
 from train.data.classes import UNLABELLED
 from train.data.loader import Batch
@@ -25,11 +26,14 @@ SGD_MOMENTUM = 0.9
 STEPS_WORTH_COMPILING = 50_000
 
 
-def make_accelerator(device: str = "auto", *, full_precision: bool = False) -> Accelerator:
+def make_accelerator(
+    device: str = "auto", *, full_precision: bool = False, fp16: bool = False
+) -> Accelerator:
     kind = pick_device(device).type
     precision = "no"
     if kind == "cuda" and not full_precision:
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "bf16" if has_bf16 and not fp16 else "fp16"
     # accelerate keeps its first device and precision, with no public way to change them.
     AcceleratorState._reset_state(reset_partial_state=True)
     return Accelerator(
@@ -101,7 +105,13 @@ class Step:
         return Checkpoint(self.model.state_dict(), self.optimizer.state_dict()["state"], notes)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.model.load_state_dict(checkpoint.weights)
+        try:
+            self.model.load_state_dict(checkpoint.weights)
+        except RuntimeError as error:
+            raise CtprepError(
+                f"the network has changed since this run was started: {str(error)[:300]}\nChoose "
+                "another --out, or pass --overwrite to start again"
+            ) from None
         # Fused optimizers need each state in the memory layout of its parameter.
         parameters = list(self.model.parameters())
         state = {

@@ -49,7 +49,7 @@ class Custom(Model):
     def __init__(self, settings: Settings, outputs: int, factory: Factory) -> None:
         self.depth = (settings.slices or 1) if settings.volumes else 1
         super().__init__(settings, self.depth)
-        self.per_slice = not settings.volumes
+        self.per_slice, self.row_pixels = not settings.volumes, self.depth * self.size**2
         name, windows = name_of(factory), self.channels // self.depth
         try:
             self.network = factory(windows, outputs)

@@ -21,6 +21,7 @@ class Model(nn.Module):
     def __init__(self, settings: Settings, depth: int = 1) -> None:
         super().__init__()
         self.size, self.multi_label = settings.size, len(settings.target) > 1
+        self.row_pixels = self.size**2  # sets how many rows fit into one forward pass
         self.reads_hu = bool(settings.hu_window)
         self.channels = depth * max(1, len(settings.hu_window))
         if self.reads_hu:

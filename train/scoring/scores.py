@@ -117,7 +117,11 @@ class LabelledPredictions:
     def group_f1(self, weights: np.ndarray) -> np.ndarray:
         """The F1 of some of the scans. If they lack a class, it is over those that they have."""
         if self.by_target:
-            return self.weighted_scores(weights)[0]["scan_f1"]
+            counts = [one.confusion(weights) for one in self.by_target.values()]
+            each = [
+                np.where(c.sum(axis=2).all(axis=1), metrics.macro_f1(c), np.nan) for c in counts
+            ]
+            return metrics.mean_of_defined(np.stack(each, axis=1))
         return metrics.macro_f1(self.confusion(weights), true_classes_only=True)
 
     def scores(self) -> dict[str, Any]:
