@@ -125,6 +125,7 @@ def _pictures(scan: Scan) -> dict[str, Any]:
         "slice": shown,
         "source": details.preview["jpeg"],
         "crop": crop,
+        "sides": [1, 1] if scan.params.size else scan.shape[1:],
         "shape": details.shapes[shown],
         "box": details.boxes[shown],
         "areas": details.areas,

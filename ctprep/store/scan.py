@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+POINT_KEYS = ("x", "y", "z", "index", "row", "column", "inside")
+
+
 class _PerSlice(NamedTuple):
     boxes: np.ndarray
     areas: np.ndarray
@@ -102,7 +105,10 @@ class Scan(CroppedScan):
             return []
         indices = self.grid.from_patient(np.array([position for position, _ in points]))
         return [
-            columns
+            {
+                f"{name} (table)" if name in POINT_KEYS else name: cell
+                for name, cell in columns.items()
+            }
             | dict(zip("xyz", position, strict=True))
             | dict(zip(("index", "row", "column"), place, strict=True), inside=inside)
             for (position, columns), place, inside in zip(

@@ -44,10 +44,7 @@ def test_the_page_shows_findings_tables_and_every_scan(page):
 
     scan = list(ctprep.open())[-1]
     expect(rows.last.locator(".pick")).to_have_count(len(scan))
-    assert (
-        rows.last.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)")
-        > 0
-    )
+    rows.last.locator("image").last.evaluate("crop => crop.decode()")  # it raises unless it loads
     shown = scan.window[0] + scan.kept_areas.argmax()
     assert int(rows.last.locator(".box").get_attribute("x")) == scan.boxes[shown][2]
 

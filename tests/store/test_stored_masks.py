@@ -148,10 +148,10 @@ def test_a_point_lands_on_its_voxel(grid):
     hu[5, 49:52, 29:32] = 3000
     save("data/scan", series(hu))
     x, y, z = -170 + 30 * COLUMN_MM, -150 + 50 * ROW_MM, -20 - 5 * GAP_MM
-    points = table("p.csv", "scan,x,y,z,size", f"scan,{x},{y},{z},7", "scan,0,0,900,8")
+    points = table("p.csv", "scan,x,y,z,row", f"scan,{x},{y},{z},7", "scan,0,0,900,8")
     scan = only_scan(points=points, hu=True, k=1, **grid)
     near, far = scan.points
-    assert (near["inside"], far["inside"], near["size"]) == (True, False, "7")
+    assert (near["inside"], far["inside"], near["row (table)"]) == (True, False, "7")
     assert scan.read()[tuple(round(near[name]) for name in ("index", "row", "column"))] > 2500
 
 

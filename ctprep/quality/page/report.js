@@ -83,6 +83,13 @@ function drawSource({ source, shape: [rows, columns], box: [top, bottom, left, r
     shape("rect", { class: "box", x: left, y: top, width: right - left, height: bottom - top }));
 }
 
+function drawCrop({ crop, sides: [rows, columns] }) {
+  const image = { width: columns, height: rows, preserveAspectRatio: "none" };
+  return shape("svg", { width: SIDE, height: SIDE, viewBox: `0 0 ${columns} ${rows}` },
+    shape("title", {}, "The crop"),
+    shape("image", { ...image, href: `data:image/jpeg;base64,${crop}` }));
+}
+
 function drawCurve({ areas, window: [start, stop], picks }) {
   const floor = SIDE - 16, highest = areas.reduce((a, b) => Math.max(a, b), 1);
   const x = (slice) => 4 + (slice / areas.length) * (CURVE_WIDTH - 8);
@@ -102,8 +109,7 @@ function drawPictures(number) {
   loadPart(Math.floor(number / data.part)).then((part) => {
     const scan = part[number % data.part];
     if (scan.error) return holder.append(scan.error);
-    const crop = { src: `data:image/jpeg;base64,${scan.crop}`, width: SIDE, height: SIDE, alt: "The crop" };
-    holder.append(drawSource(scan), element("img", crop), drawCurve(scan));
+    holder.append(drawSource(scan), drawCrop(scan), drawCurve(scan));
   }, () => holder.append("The pictures are missing. Keep the folder scans beside this page."));
   return holder;
 }
