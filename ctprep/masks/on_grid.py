@@ -35,9 +35,13 @@ class GridMask:
         grid, (_, top, left) = self._grid, self._mask.corner
         blank = np.zeros(grid.shape[1:], self.dtype)
         depths, rows, columns = self._reach()
+        image, repeats = blank, self._repeats()
         for z in range(grid.shape[0]):
             if not depths.start <= z < depths.stop:
                 yield blank
+                continue
+            if repeats[z] and z > depths.start:
+                yield image
                 continue
             image = blank.copy()
             for band in bands((rows, columns)):
@@ -47,6 +51,14 @@ class GridMask:
                 )
             self._stored |= self._labels(image[rows, columns])
             yield image
+
+    def _repeats(self) -> list[bool]:
+        """Whether each stored slice shows the same source voxels as the one before."""
+        grid = self._grid
+        ends = np.ix_(np.arange(grid.shape[0]), [0, grid.shape[1]], [0, grid.shape[2]])
+        corners = grid.to_source(stacked(*ends)).reshape(-1, 4, 3).round(7)
+        corners[..., 0] = np.floor(corners[..., 0] + 0.5)
+        return [False, *((corners[1:] == corners[:-1]).all(axis=(1, 2)) & grid.is_parallel)]
 
     def _labels(self, image: np.ndarray) -> set[int]:
         if self._is_binary:
@@ -79,17 +91,14 @@ class GridMask:
     def figures(self) -> dict[str, Any]:
         """Its voxels and millilitres in the source, and the share of it that the crop cuts off."""
         grid, (_, top, left) = self._grid, self._mask.corner
+        _, rows, columns = self._mask.block.shape
+        ends = np.ix_(np.arange(len(self._rows)), [top, top + rows - 1], [left, left + columns - 1])
+        is_inside = grid.holds(grid.from_source(stacked(*ends))).all(axis=(1, 2))
         counts, kept = np.zeros(len(self._rows)), 0
         for number in range(len(self._rows)):
-            image = self._marked(number)
-            counts[number] = count = 0 if image is None else int(np.count_nonzero(image))
-            if image is None or not count:
-                continue
-            ends = np.ix_([top, top + len(image) - 1], [left, left + image.shape[1] - 1])
-            if grid.holds(grid.from_source(stacked(number, *ends))).all():
-                kept += count
-            else:
-                kept += self._kept(number, image)
+            if (image := self._marked(number)) is not None:
+                counts[number] = count = int(np.count_nonzero(image))
+                kept += count if is_inside[number] or not count else self._kept(number, image)
         voxels = int(np.count_nonzero(self._mask.block))
         cut = 1 - (1 - self._mask.outside) * (kept / voxels if voxels else 1)
         return {"voxels": voxels, "millilitres": _millilitres(counts, grid.geometry), "cut": cut}
@@ -101,8 +110,9 @@ class GridMask:
             (at >= part.start - 0.5) & (at < part.stop - 0.5)
             for at, part in zip(map(np.asarray, plane), grid.filled, strict=True)
         )
-        inside = (z & rows).reshape(len(image), -1) & columns
-        return int(np.count_nonzero(image[inside]))
+        if columns.ndim == 1:  # whole rows and columns are in or out
+            return int(np.count_nonzero(image[z & rows].compress(columns, axis=1)))
+        return int(np.count_nonzero(image[z & rows & columns]))
 
 
 def _millilitres(counts: np.ndarray, geometry: Geometry | None) -> float | None:
