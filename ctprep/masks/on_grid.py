@@ -55,7 +55,7 @@ class GridMask:
     def _repeats(self) -> list[bool]:
         """Whether each stored slice shows the same source voxels as the one before."""
         grid = self._grid
-        ends = np.ix_(np.arange(grid.shape[0]), [0, grid.shape[1]], [0, grid.shape[2]])
+        ends = np.ix_([*range(grid.shape[0])], [0, grid.shape[1]], [0, grid.shape[2]])
         corners = grid.to_source(stacked(*ends)).reshape(-1, 4, 3).round(7)
         corners[..., 0] = np.floor(corners[..., 0] + 0.5)
         return [False, *((corners[1:] == corners[:-1]).all(axis=(1, 2)) & grid.is_parallel)]
@@ -92,8 +92,8 @@ class GridMask:
         """Its voxels and millilitres in the source, and the share of it that the crop cuts off."""
         grid, (_, top, left) = self._grid, self._mask.corner
         _, rows, columns = self._mask.block.shape
-        ends = np.ix_(np.arange(len(self._rows)), [top, top + rows - 1], [left, left + columns - 1])
-        is_inside = grid.holds(grid.from_source(stacked(*ends))).all(axis=(1, 2))
+        ends = np.ix_([*range(len(self._rows))], [top, top + rows - 1], [left, left + columns - 1])
+        is_inside = np.asarray(grid.holds(grid.from_source(stacked(*ends))).all(axis=(1, 2)))
         counts, kept = np.zeros(len(self._rows)), 0
         for number in range(len(self._rows)):
             if (image := self._marked(number)) is not None:
