@@ -7,7 +7,7 @@ import numpy as np
 
 from ctprep.errors import ScanError
 from ctprep.grid import Grid, PatientGrid, Shape, grid_from, stacked
-from ctprep.params import NATIVE, Params, check_size
+from ctprep.params import NATIVE, Params
 from ctprep.volume import Geometry
 
 # From (z, y, x) to LPS: towards the feet, the back and the patient's left.
@@ -69,7 +69,6 @@ def choose_grid(
 def _fitted(lengths: Any, wanted: Shape | None) -> tuple[Shape, np.ndarray, Any]:
     """Cut or pad around the centre. Gives the shape, where it starts, and what is not padding."""
     z, y, x = map(int, wanted or lengths)
-    check_size("the cropped volume", y, x, z)
     offset = (np.array(lengths, int) - (z, y, x)) // 2
     ends = zip(np.maximum(-offset, 0), np.minimum(lengths - offset, (z, y, x)), strict=True)
     return (z, y, x), offset, tuple(slice(int(low), int(high)) for low, high in ends)

@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ctprep.errors import CtprepError
+from ctprep.errors import CtprepError, ScanError
 from ctprep.grid import Grid, Spacing
 from ctprep.methods import hounsfield
 from ctprep.methods.crop import Measured, measure
 from ctprep.methods.cropped import CroppedScan, areas_on
 from ctprep.methods.gridding import choose_grid
 from ctprep.methods.resample import air_in, all_slices, resampler
-from ctprep.params import STANDARD_WINDOW, Params, check_size, checked_spacing
+from ctprep.params import (
+    MAX_SCAN_VOXELS,
+    MAX_SLICE_PIXELS,
+    STANDARD_WINDOW,
+    Params,
+    check_size,
+    checked_spacing,
+)
 from ctprep.volume import ArrayVolume, Geometry, HuScale, SliceVolume, Volume, Window
 
 
@@ -24,7 +31,13 @@ class MeasuredScan(CroppedScan):
     def __init__(self, scan_id: str, volume: Volume, measured: Measured, params: Params) -> None:
         self.id, self.params, self.volume, self.measured = scan_id, params, volume, measured
         self.boxes, self.areas, self.window = measured.boxes, measured.areas, measured.window
-        self.shape = self.grid.shape
+        self.shape = z, y, x = self.grid.shape
+        if params.spacing and (y * x > MAX_SLICE_PIXELS or z * y * x > MAX_SCAN_VOXELS):
+            raise ScanError(
+                f"its crop would be {z} × {y} × {x} voxels, which is past the limit of "
+                f"{MAX_SLICE_PIXELS:,} a slice or {MAX_SCAN_VOXELS:,} a scan; use a coarser "
+                "--spacing, or cut it with --shape"
+            )
         self._stored_slice = resampler(volume, measured, self.grid, air_in(params.stored_window))
 
     @cached_property

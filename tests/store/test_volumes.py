@@ -309,6 +309,7 @@ def test_wrong_grids_are_refused(dicom, options, message):
 
 def test_a_grid_past_the_limits_fails_before_it_is_made(dicom):
     assert "past the limit" in only_failure(size=None, spacing=0.05)
+    assert volume_of(store="part.zarr", spacing=0.05, shape=(2, 8, 8)).shape == (2, 8, 8)
 
 
 def test_arrays_of_hu_are_cropped_as_files_are(dicom):
