@@ -16,10 +16,11 @@ from ctprep import CtprepError, DamagedScanError, Params, Scan, Store
 from ctprep.support.prefetch import read_ahead
 from ctprep.support.text import differences
 from ctprep.support.vocabulary import VAL, split_named
+from train.data.classes import Classes
 from train.data.datasets import CroppedScan, ModelInput
 from train.engine.hardware import exact_float32, pick_device
 from train.engine.inference import scan_probabilities, with_batch_norm_folded
-from train.models.custom import Factory, import_factory
+from train.models.custom import Factory, import_factory, name_of
 from train.models.model import Model
 from train.models.settings import CUSTOM
 from train.runs.files import BEST_AUC, BEST_F1
@@ -35,6 +36,7 @@ class Member(NamedTuple):
     input: ModelInput
     weight: float
     folder: Path
+    order: list[int]  # of its outputs, as the ensemble's
 
 
 class ScanResult(NamedTuple):
@@ -56,6 +58,11 @@ def open_runs(runs: Runs, model: str | Factory | None = None) -> list[Run]:
         return opened
     if not any(run.settings.model == CUSTOM for run in opened):
         raise CtprepError("--model is only for runs of train.custom; leave it out")
+    if len(names := {run.settings.backbone for run in opened if run.settings.model == CUSTOM}) > 1:
+        raise CtprepError(
+            f"--model builds one network, and these runs have several: {', '.join(sorted(names))}. "
+            "Name one run at a time, or in Python pass the runs that train.fit returned"
+        )
     factory = import_factory(model)
     return [replace(r, factory=factory) if r.settings.model == CUSTOM else r for r in opened]
 
@@ -72,6 +79,10 @@ def require_same_cropping(run: Run, params: Params, name: str) -> None:
             f"{name} was cropped differently from the scans that trained {run.folder}: "
             f"{difference}. Crop with the run's parameters, or give the raw scans as --source"
         )
+
+
+def _unordered(classes: Classes) -> Classes:
+    return replace(classes, targets=tuple(sorted(classes.targets)))
 
 
 def _outcome(run: Run) -> str:
@@ -98,17 +109,31 @@ class Ensemble:
         # Runs whose scans were cropped alike share one pass over the scans.
         self.members: dict[Params, list[Member]] = defaultdict(list)
         for run in self.runs:
-            if run.classes != self.classes:
+            if _unordered(run.classes) != _unordered(self.classes):
                 raise CtprepError(
                     f"{run.folder} predicts {_outcome(run)}, and {self.runs[0].folder} predicts "
                     f"{_outcome(self.runs[0])}, so they cannot be averaged"
                 )
             parts = checkpoints_of(run, checkpoints)
             weight = 1 / (len(self.runs) * len(parts))
+            order = [run.classes.outputs.index(name) for name in self.classes.outputs]
             with exact_float32():
                 for fold, name in parts:
                     network = with_batch_norm_folded(fold.load_model(name, self.device))
-                    self.members[run.params].append(Member(network, run.input, weight, fold.folder))
+                    member = Member(network, run.input, weight, fold.folder, order)
+                    self.members[run.params].append(member)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Another network may take a run's weights without an error, and compute other things."""
+        return [
+            f"{run.folder} was trained with {run.settings.backbone}, and is now run with "
+            f"{name_of(run.factory)}. Its results are wrong unless both build the same network."
+            for run in self.runs
+            # Without the module, which is `__main__` in a script.
+            if run.factory
+            and name_of(run.factory).partition(":")[2] != run.settings.backbone.partition(":")[2]
+        ]
 
     @cached_property
     def per_slice(self) -> bool:
@@ -153,8 +178,16 @@ class Ensemble:
                 f"{folded[0]}. Its metrics.json has the out-of-fold scores; or name one fold, such "
                 f"as {folded[0] / 'fold-0'}"
             )
-        rows = [row for run in self.runs for row in run.split_rows if row["role"] == "validation"]
-        held_out = {row["content"] for row in rows}
+        each = [
+            {row["content"] for row in run.split_rows if row["role"] == "validation"}
+            for run in self.runs
+        ]
+        held_out = each[0]
+        if any(other != held_out for other in each):
+            raise CtprepError(
+                f"{store.path} has no val split, and these runs held out different patients. Name "
+                "one run at a time, or give the store a val split in a table's `split` column"
+            )
         return [scan for scan in store if scan.entry.content in held_out]
 
     def probabilities(self, scans: Iterable[CroppedScan], params: Params) -> Iterator[ScanResult]:
@@ -182,7 +215,7 @@ class Ensemble:
     def _sum(self, members: list[Member], inputs: Inputs) -> np.ndarray:
         on_device = {key: pixels.to(self.device) for key, pixels in inputs.items()}
         total = np.zeros((1, len(self.classes.outputs)))
-        for model, key, weight, folder in members:
-            rows = scan_probabilities(model, on_device[key], folder)
+        for model, key, weight, folder, order in members:
+            rows = scan_probabilities(model, on_device[key], folder)[:, order]
             total = total + weight * (rows if self.per_slice else rows.mean(axis=0))
         return total

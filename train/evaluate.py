@@ -17,9 +17,11 @@ from train import command
 if __name__ == "__main__":
     command.exit_unless_installed()
 
-from train.data.targets import column_named, read_labels
+from train.data.columns import classes_in, column_named, stored_columns
+from train.data.targets import read_labels
 from train.ensemble import Ensemble, Runs
 from train.models.custom import Factory
+from train.models.settings import LABEL
 from train.runs.files import METRICS, SCORE_FILES
 from train.runs.output_folder import OutputFolder
 from train.runs.results import score_files
@@ -52,7 +54,14 @@ def evaluate(
     in_split = ensemble.scans_in(opened, split)
     columns = [column_named(opened, name, "--by") for name in ([by] if isinstance(by, str) else by)]
     classes = ensemble.classes
-    labels = read_labels(opened, [column_named(opened, t, "this run") for t in classes.targets])
+    absent = [target for target in classes.targets if not any(classes_in(opened, target))]
+    if len(absent) == len(classes.targets) and absent != [LABEL]:
+        raise CtprepError(
+            f"the run learned {some_of(absent)}, and {opened.path} has no such column. It has "
+            f"{some_of(stored_columns(opened), 30) or 'none'}. Add a table with the run's column "
+            "names, with `ctprep crop --labels FILE`"
+        )
+    labels = read_labels(opened, classes.targets, classes.names)
     scans = [scan for scan in in_split if scan.id in labels]
     if not scans:
         raise CtprepError(
@@ -79,7 +88,9 @@ def evaluate(
     left_out = {"unlabelled": len(in_split) - len(scans), "seen in training": len(seen)}
     scans = [scan for scan in scans if patients[scan.id] not in trained_on]
 
-    warnings = []
+    warnings = ensemble.warnings
+    if absent:
+        warnings.append(f"Not scored, as {opened.path} has no such column: {', '.join(absent)}.")
     for run, overlap in zip(ensemble.runs, overlaps, strict=True):
         warnings += check_labels(run, opened, scans, set(seen), same_outcome=same_outcome)
         if overlap.unchecked:

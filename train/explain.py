@@ -14,12 +14,13 @@ import ctprep
 from ctprep import CtprepError, RawScan, Scan, Store
 from ctprep.support import command as common
 from ctprep.support.text import some_of
-from ctprep.support.vocabulary import answer_named, label_named, simplified
+from ctprep.support.vocabulary import answer_named, label_named
 from train import command
 
 if __name__ == "__main__":
     command.exit_unless_installed()
 
+from train.data.columns import spelling
 from train.engine.hardware import pick_device
 from train.engine.inference import scan_probabilities
 from train.ensemble import Runs, open_runs, require_same_cropping
@@ -75,11 +76,11 @@ def _output_named(run: Run, name: str) -> int:
     if name in outputs:
         return outputs.index(name)
     positive, targets = run.classes.positive_index, run.classes.targets
-    if positive is not None and [*map(simplified, targets)] == [simplified(name)]:
+    if positive is not None and [*map(spelling, targets)] == [spelling(name)]:
         return positive
-    spellings = {simplified(name), label_named(name), answer_named(name)}
+    spellings = {spelling(name), label_named(name), answer_named(name)}
     for index, output in enumerate(outputs):
-        if simplified(output) in spellings:
+        if spelling(output) in spellings:
             return index
     raise CtprepError(
         f"{run.folder} does not predict {name!r}; --target takes {', '.join(outputs)}"

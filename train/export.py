@@ -46,6 +46,14 @@ class TrainedModel(nn.Module):
         return self.run.input.read(scan).to(next(self.parameters()).device, torch.float32)
 
     def forward(self, slices: Tensor) -> Tensor:
+        settings = self.run.settings
+        count = None if self.members[0].per_slice else settings.slices
+        # Any other shape would be cut into rows without a word, and two scans would be averaged.
+        if slices.shape[1:] != (settings.size,) * 2 or (count and slices.shape[0] != count):
+            raise CtprepError(
+                f"the model takes one scan at a time, of shape ({count or 'slices'}, "
+                f"{settings.size}, {settings.size}) as `read` gives it: {tuple(slices.shape)}"
+            )
         each = [m.probabilities(m(m.arrange(slices))).mean(dim=0) for m in self.members]
         return torch.stack(each).mean(dim=0)
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 
 from ctprep.errors import CtprepError
-from ctprep.params import STANDARD_WINDOW
+from ctprep.params import AIR_HU, STANDARD_WINDOW
+
+__all__ = ["AIR_HU", "WINDOWS", "hu_window"]
 
 WINDOWS = {
     "standard": STANDARD_WINDOW,

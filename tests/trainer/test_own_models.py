@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -21,6 +22,7 @@ import ctprep
 import train
 from ctprep import CtprepError
 from train import custom, evaluate, export, fit, predict
+from train.ensemble import Ensemble
 
 MANUAL = Path(__file__).parents[2] / "docs" / "training.md"
 SMALL = QUICK | {"size": 32, "slices": 2, "target": "Air trapping"}
@@ -29,6 +31,15 @@ SMALL = QUICK | {"size": 32, "slices": 2, "target": "Air trapping"}
 def tiny(channels, outputs, width=4):
     layers = nn.Conv2d(channels, width, 3, 2), nn.BatchNorm2d(width), nn.ReLU(), nn.Dropout(0.1)
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * 15 * 15, outputs))
+
+
+SHARED = tiny(1, 2)
+
+
+class WithAuxiliaryOutput(nn.Linear):
+    def forward(self, images):
+        logits = super().forward(images.mean((2, 3)))
+        return (logits, logits) if self.training else logits
 
 
 def test_the_manuals_monai_example_runs_and_a_run_imports_nothing(monkeypatch):
@@ -83,7 +94,12 @@ def test_an_own_network_learns_resumes_and_is_logged(findings_store):
         assert [event.step for event in events.Scalars(name)] == [1, 2, 3, 4]
         assert [event.value for event in events.Scalars(name)] == pytest.approx(expected)
     scores = evaluate.evaluate("broken", findings_store, "val", model=tiny)
-    assert scores["scan_f1"] == run.metrics["scan_f1"]
+    assert scores["scan_f1"] == run.metrics["scan_f1"] and not scores["warnings"]
+    (warning,) = Ensemble("broken", model=lambda *sizes: tiny(*sizes)).warnings
+    assert "trained with test_own_models:tiny" in warning
+    unlike = replace(run, settings=replace(run.settings, backbone="nets:other"))
+    with pytest.raises(CtprepError, match="these runs have several"):
+        Ensemble([run, unlike], model=tiny)
 
 
 def test_wandb_gets_a_run_for_each_fold(findings_store, monkeypatch):
@@ -108,11 +124,19 @@ def test_wandb_gets_a_run_for_each_fold(findings_store, monkeypatch):
         (lambda: None, r"must take \(channels, outputs\)"),
         (lambda channels, outputs: nn.Conv3d(4, outputs, 3), "Pass --volumes"),
         (lambda channels, outputs: tiny(channels, 7), r"shape \(1, 2\)"),
+        (lambda channels, outputs: nn.Sequential(SHARED, nn.ReLU()), "same layers at each call"),
+        (WithAuxiliaryOutput, "but gives tuple"),
     ],
 )
 def test_a_wrong_factory_is_explained(findings_store, factory, message):
     with pytest.raises(CtprepError, match=message):
         fit(factory, findings_store, **SMALL)
+
+
+def test_an_option_that_would_do_nothing_is_refused(findings_store):
+    for options, message in (({"weights": "hub"}, "no effect"), ({"targets": "*"}, "no option")):
+        with pytest.raises(CtprepError, match=message):
+            fit("test_own_models:tiny", findings_store, **options)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +154,10 @@ def test_onnx_runtime_gives_predicts_probabilities(findings_store, name, options
     described = json.loads(session.get_modelmeta().custom_metadata_map["ctprep"])
     assert ctprep.Params(**described["preprocessing"]) == run.params
     model, store = train.load(run), ctprep.open(findings_store)
+    drawing = {key: described["input"][key] for key in ("sampler", "slices", "seed", "size")}
+    (raw,) = ctprep.RawScans(findings_store.with_name("data") / "s0.nii", run.params)
+    slices, _ = train.ScanDataset([raw], training=False, **drawing)[0]
+    assert torch.equal(slices.float(), model.read(store["s0.nii"]))
     assert isinstance(model, nn.Module) and not model.training
     for row in predict.predict(run, store=findings_store, split="val").rows[:4]:
         slices = model.read(store[row["scan"]])

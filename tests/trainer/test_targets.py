@@ -16,8 +16,9 @@ from sklearn import metrics as sk
 
 import ctprep
 from ctprep import CtprepError
-from train import e2d, evaluate, explain, fit, predict
+from train import e2d, evaluate, explain, fit, load, predict
 from train.data.classes import Classes
+from train.data.split import make_split
 from train.data.stratify import deal_patients
 from train.data.targets import find_targets, mixed_columns, read_labels, refuse_lists
 from train.engine.step import class_weights, weighted_loss
@@ -26,7 +27,7 @@ from train.models.gradcam import grad_cam_pp
 from train.models.settings import recipe
 from train.runs.record import Run
 from train.scoring.scores import LabelledPredictions
-from train.scoring.summary import describe, summarise
+from train.scoring.summary import describe, groups_by, summarise
 
 TARGETS = sorted([*FINDINGS, "Noise"])
 
@@ -149,6 +150,10 @@ def test_ct_rates_table_trains_as_it_is(shared):
         row["scan"] for row in predict.predict(run, store="data.zarr", split="val").rows
     ] == held_out
     assert evaluate.evaluate(run, split="val")["scans"] == len(held_out)
+    other = Run.open("run")
+    other.split_rows[:] = [row for row in other.split_rows if row["scan"] != held_out[0]]
+    with pytest.raises(CtprepError, match="held out different patients"):
+        predict.predict([run, other], store="data.zarr", split="val")
 
 
 @pytest.mark.plots
@@ -176,6 +181,64 @@ def test_cells_are_read_as_a_label_column_is():
     assert find_targets(ctprep.open(), ["*"]) == ("dashes", "numbers", "signs")
     assert mixed_columns(ctprep.open()) == ["grade"]
     assert list(read_labels(ctprep.open(), ["grade"]).values()) == [("0",), ("1",), ("2",)]
+
+
+def test_a_column_is_never_read_from_one_with_a_like_name():
+    for n in range(4):
+        save_nifti(f"data/s{n}.nii", chest(n))
+    header = "scan,label,diagnosis,Nodule <3mm,Nodule >3mm,centre,site,Air trapping"
+    first = table("first.csv", header, "s0,covid,,1,,A,,1", "s1,covid,0,1,0,A,M,0")
+    second = table("second.csv", "scan,centre,site,air_trapping", "s2,B,m,1", "s3,B,NA,0")
+    crop(labels=[first, second])
+    store = ctprep.open()
+    targets = find_targets(store, ["diagnosis", "nodule >3mm"])
+    assert read_labels(store, targets) == {"s1.nii": ("negative", "negative")}
+    targets = find_targets(store, ["*"])
+    assert len(targets) == 5 and len(read_labels(store, targets[:1])) == 4  # both tables' spellings
+    groups = groups_by(list(store), "site", quarters=True)
+    assert {name: members.tolist() for name, members in groups.items()} == {
+        "m": [False, True, True, False],
+        "(blank)": [True, False, False, True],
+    }
+
+
+def test_another_stores_cells_are_read_as_the_run_learned_them(run, findings_store):
+    for n in range(4):
+        save_nifti(f"data/s{n}.nii", chest(200 + n, effusion=n % 2))
+    rows = [f"s{n},{n % 2},{n % 2},{(1, -1)[n % 2]}" for n in range(4)]
+    labels = table("labels.csv", "scan,effusion,grade,sure", *rows)
+    crop(labels=labels, **ctprep.open(findings_store).params.to_dict())
+    summary = evaluate.evaluate(run, split="all")
+    assert summary["scan_auc"] == summary["targets"]["Effusion"]["scan_auc"] == 1
+    assert "no such column: Air trapping, Noise" in summary["warnings"][0]
+    store = ctprep.open()
+    assert [*read_labels(store, ["grade"], ("0", "1", "2")).values()] == [("0",), ("1",)] * 2
+    assert mixed_columns(store) == ["sure"]
+
+
+def test_numbers_are_said_to_be_classes(findings_store):
+    with pytest.raises(CtprepError, match=r"limit of 50 classes(?s:.*)'age' is a class of its own"):
+        make_split(
+            ctprep.open(findings_store), replace(recipe("e2d"), target="age", keep_flagged=True)
+        )
+
+
+def test_runs_average_whatever_the_order_of_their_targets(run, findings_store):
+    backwards = tuple(TARGETS[::-1])
+    other = replace(run, classes=replace(run.classes, targets=backwards))
+    alone, both = (
+        predict.predict(runs, store=findings_store, split="val").rows[1]
+        for runs in (run, [run, other])
+    )
+    for name, mirrored in zip(TARGETS, backwards, strict=True):
+        mean = (alone[f"p_{name}"] + alone[f"p_{mirrored}"]) / 2
+        assert both[f"p_{name}"] == pytest.approx(mean)
+
+
+def test_a_loaded_model_refuses_a_batch_of_scans(run):
+    for shape in ((2, 2, 32, 32), (2, 64, 64)):
+        with pytest.raises(CtprepError, match="one scan at a time"):
+            load(run)(torch.zeros(shape))
 
 
 def test_cells_that_list_findings_are_refused():
@@ -206,7 +269,7 @@ def test_a_target_without_a_yes_is_undefined_and_raises_no_mean():
     classes = Classes(("negative", "positive"), "positive", ("common", "absent"))
     truth = np.array([[1, 0], [0, 0], [1, -1], [0, 0]])
     rows = [np.array([[p, 0.1]]) for p in (0.9, 0.8, 0.3, 0.2)]
-    scans = [SimpleNamespace(value={}.get)] * 4
+    scans = [SimpleNamespace(columns={"centre": ""})] * 4
     summary = summarise(LabelledPredictions(scans, classes, truth, rows, False), list("abcd"))
     absent = summary["targets"]["absent"]
     assert [absent[name] for name in ("scan_auc", "scan_f1", "sensitivity")] == [None] * 3

@@ -61,7 +61,10 @@ class Classes:
     def _of_one(cls, names: list[str], target: str, positive: str | None) -> "Classes":
         refuse_lists(names, target)
         if len(names) < 2:
-            raise CtprepError(f"every scan to train on is {names[0]!r}; training needs two classes")
+            raise CtprepError(
+                f"in the column {target!r}, every scan to train on is {names[0]!r}; training needs "
+                "two classes"
+            )
         if len(names) > MAX_CLASSES:
             raise CtprepError(
                 f"the column {target!r} has {len(names):,} values ({some_of(names)}), past the "

@@ -17,10 +17,9 @@ from torch.utils.data import Dataset
 import ctprep
 from ctprep.sampling import SAMPLERS
 from ctprep.support.vocabulary import class_order
+from ctprep.support.windows import AIR_HU
 from train.data.classes import UNLABELLED
 from train.models.settings import Settings
-
-AIR = -1024  # HU, as `crop --shape` pads
 
 
 class CroppedScan(Protocol):
@@ -66,7 +65,9 @@ class ModelInput(NamedTuple):
     @property
     def air(self) -> int:
         """The stored value that pads a slice that is not square."""
-        return AIR if self.params.hu else round(np.interp(AIR, self.params.hu_window, (0, 255)))
+        if self.params.hu:
+            return AIR_HU
+        return round(np.interp(AIR_HU, self.params.hu_window, (0, 255)))
 
     def indices(self, scan: CroppedScan, epoch: int | None = None) -> np.ndarray:
         """Without an epoch, the draw depends on the seed and the scan's content alone."""
@@ -130,6 +131,10 @@ class ScanDataset(Dataset):
         self.input = ModelInput(sampler, slices, seed, self.size, params[0])
         self.classes = list(classes or class_order(scan.label for scan in self.scans))
         self.labels = np.asarray(self._own_labels() if labels is None else labels)
+        if self.labels.dtype == object:
+            raise ctprep.CtprepError(
+                "labels must not hold None; give a number for a blank, such as -1"
+            )
         if len(self.labels) != len(self.scans):
             raise ctprep.CtprepError(f"{len(self.labels)} labels for {len(self.scans)} scans")
         self._epoch = torch.zeros(1, dtype=torch.int64).share_memory_()  # persistent workers see it

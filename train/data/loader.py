@@ -61,12 +61,14 @@ class Cache:
 
 
 class Loader:
-    def __init__(self, dataset: ScanDataset, device: torch.device) -> None:
+    def __init__(self, dataset: ScanDataset, device: torch.device, *, reused: bool = True) -> None:
+        """One that is not `reused` reads each scan once, and so keeps none."""
         self.dataset, self.device = dataset, device
         self._cuda = device.type == "cuda"
         self._copies = torch.cuda.Stream(device) if self._cuda else None
         fixed = dataset.sampler in ("uniform", "even") or dataset.slices is None
-        self._repeats = (fixed or not dataset.training) and not isinstance(dataset, SliceDataset)
+        same_draw = fixed or not dataset.training
+        self._repeats = reused and same_draw and not isinstance(dataset, SliceDataset)
         self._on_device: Cache | None = None
         self._on_host = Cache(HOST_BYTES_BESIDE_GPU if self._cuda else 0)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import ctprep
 from ctprep import CtprepError, Scan, Store
 from ctprep.support.text import counted, some_of
-from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL
+from ctprep.support.vocabulary import TEST, TRAIN, UNFIT, VAL, class_order
 from train.data.classes import Classes
 from train.data.stratify import deal_patients
 from train.data.targets import (
@@ -72,6 +72,11 @@ def make_split(store: Store, settings: Settings) -> Split:
     for flag in UNFIT:
         flagged = [scan for scan in pool if flag in scan.flags and not settings.keep_flagged]
         pool = without(pool, flagged, f"flagged {flag} (see --keep-flagged)")
+    if len(targets) == 1 and len(names := class_order(_found(pool, labels, 0))) > 2:
+        notes.append(
+            f"Each of the {len(names):,} values of {targets[0]!r} is a class of its own, with no "
+            f"order or size: {some_of(names, 10)}."
+        )
     try:
         if not pool:
             raise CtprepError("no scan is left to train on")

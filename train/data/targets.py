@@ -3,19 +3,17 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from ctprep import CtprepError, Scan, Store
-from ctprep.support.columns import ROLES, column_key
-from ctprep.support.text import natural_key, some_of
+from ctprep import CtprepError, Store
+from ctprep.support.columns import ROLES
+from ctprep.support.text import some_of
 from ctprep.support.vocabulary import (
     NEGATIVE,
     POSITIVE,
     answer_named,
-    is_yes_no,
-    labels_named,
-    simplified,
 )
+from train.data.columns import classes_in, column_named, stored_columns
 from train.models.settings import LABEL
 
 EVERY_YES_NO_COLUMN = "*"
@@ -24,40 +22,21 @@ EVERY_YES_NO_COLUMN = "*"
 Labels = dict[str, tuple[str | None, ...]]
 
 
-def stored_columns(store: Store) -> list[str]:
-    names = {name for scan in store for name in scan.columns}
-    return sorted(names | {LABEL} if any(scan.label for scan in store) else names, key=natural_key)
-
-
-def column_named(store: Store, name: str, option: str) -> str:
-    """The store's own spelling of a column."""
-    columns = stored_columns(store)
-    for wanted in (simplified(name), column_key(name)):
-        for column in [*columns, LABEL, "split", "patient"]:
-            if simplified(column) == wanted:
-                return column
-    raise CtprepError(
-        f"{store.path} has no column {name!r} for {option}. It has {some_of(columns, 30) or 'none'}"
-        ". Add a table with `ctprep crop --labels FILE`, and --keep-column if it was withheld"
-    )
-
-
 def yes_no_columns(store: Store) -> list[str]:
     """Without `label` where it only repeats another column."""
     columns = [c for c in stored_columns(store) if c == LABEL or c not in ROLES]
     if any(scan.entry.label_column in set(columns) - {LABEL} for scan in store):
         columns = [column for column in columns if column != LABEL]
-    found = {column: set(_classes_in(store, column)) - {None} for column in columns}
+    found = {column: set(classes_in(store, column)) - {None} for column in columns}
     return [column for column, names in found.items() if names and names <= {NEGATIVE, POSITIVE}]
 
 
 def mixed_columns(store: Store) -> list[str]:
-    """Those that would be yes/no columns but for a few other values, such as -1 for uncertain."""
-    found = {column: set(_classes_in(store, column)) - {None} for column in stored_columns(store)}
+    """Those that '*' leaves out. One may be yes/no but for a few cells, such as -1."""
     return [
         column
-        for column, names in found.items()
-        if 2 < len(names) <= 4 and sum(is_yes_no([name or ""]) for name in names) == 2
+        for column in stored_columns(store)
+        if column not in ROLES and set(classes_in(store, column)) - {None, NEGATIVE, POSITIVE}
     ]
 
 
@@ -88,8 +67,10 @@ def target_advice(store: Store) -> str:
     )
 
 
-def read_labels(store: Store, targets: Sequence[str]) -> Labels:
-    columns = [_classes_in(store, target) for target in targets]
+def read_labels(store: Store, targets: Sequence[str], learned: Sequence[str] = ()) -> Labels:
+    """With the classes that a run `learned`, cells are read as they were for its training."""
+    yes_no = set(learned) == {NEGATIVE, POSITIVE} if learned else None
+    columns = [classes_in(store, target, yes_no) for target in targets]
     for target, column in zip(targets, columns, strict=True):
         others = sorted({name for name in column if name} - {NEGATIVE, POSITIVE})
         if len(targets) > 1 and others:
@@ -105,17 +86,6 @@ def read_labels(store: Store, targets: Sequence[str]) -> Labels:
 def as_text(row: Sequence[str | None]) -> str:
     """One scan's classes, as a run records them."""
     return ",".join(name or "" for name in row)
-
-
-def _classes_in(scans: Iterable[Scan], column: str) -> list[str | None]:
-    """Cells are read as `crop` reads a label column."""
-    if column == LABEL:
-        return [scan.label for scan in scans]
-    cells = [scan.columns.get(column) or scan.value(column) or "" for scan in scans]
-    names = labels_named(set(cells))
-    if is_yes_no(filter(None, names.values())):
-        names = {cell: answer_named(name) or name for cell, name in names.items()}
-    return [names[cell] or None for cell in cells]
 
 
 def refuse_lists(names: Sequence[str], target: str) -> None:

@@ -50,7 +50,9 @@ def fit(
     where there are folds.
     """
     factory = None
-    if not isinstance(model, str):
+    if not isinstance(model, str) or ":" in model:
+        if unused := sorted(changes.keys() & {"backbone", "weights", "drop_path", "head"}):
+            raise ctprep.CtprepError(f"{unused[0]} has no effect on your own network; leave it out")
         factory = import_factory(model)
         model, changes = CUSTOM, changes | {"backbone": name_of(factory)}
     trackers = [log] if isinstance(log, str) else log

@@ -1,4 +1,4 @@
-"""The training loop of all three models."""
+"""The training loop of every model."""
 
 import math
 import time
@@ -119,6 +119,7 @@ def make_loader(
     *,
     per_slice: bool = False,
     training: bool = False,
+    reused: bool = True,
 ) -> Loader:
     settings = run.settings
     dataset = (SliceDataset if per_slice else ScanDataset)(
@@ -130,7 +131,7 @@ def make_loader(
         seed=settings.seed,
         training=training,
     )
-    return Loader(dataset, device)
+    return Loader(dataset, device, reused=reused)
 
 
 def epoch_batches(items: int, batch: int, accelerator: Accelerator, seed: list[int]) -> list:
@@ -219,5 +220,5 @@ def predict_with_best(
     best = on_first_process(lambda: load_checkpoint(checkpoint_path(run.folder, BEST_AUC)))
     model = run.model_with(best.weights, accelerator.device)
     with exact_float32():
-        loader = make_loader(run, fold.validation, fold.labels, accelerator.device)
+        loader = make_loader(run, fold.validation, fold.labels, accelerator.device, reused=False)
         return validate(model, loader, run, accelerator), best.notes["epoch"]

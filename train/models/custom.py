@@ -41,6 +41,23 @@ def name_of(factory: Factory) -> str:
     return f"{named.__module__}:{getattr(named, '__qualname__', type(named).__name__)}"
 
 
+def _new_network(factory: Factory, channels: int, outputs: int) -> nn.Module:
+    """On the CPU. A layer that is handed out twice would carry one fold's training to the next."""
+    name = name_of(factory)
+    try:
+        network, another = factory(channels, outputs), factory(channels, outputs)
+    except TypeError as error:
+        raise CtprepError(f"{name} must take (channels, outputs): {error}") from error
+    if not isinstance(network, nn.Module):
+        raise CtprepError(f"{name} must return a torch.nn.Module, not {network!r:.80}")
+    if not set(network.parameters()).isdisjoint(another.parameters()):
+        raise CtprepError(
+            f"{name} returns the same layers at each call, so folds and checkpoints would share "
+            "their weights. Build the layers inside it, or return copy.deepcopy(network)"
+        )
+    return network.cpu()
+
+
 class Custom(Model):
     """The network gets (slices, windows, y, x) or (scans, windows, z, y, x), with values 0..1."""
 
@@ -50,30 +67,22 @@ class Custom(Model):
         self.depth = (settings.slices or 1) if settings.volumes else 1
         super().__init__(settings, self.depth)
         self.per_slice, self.row_pixels = not settings.volumes, self.depth * self.size**2
-        name, windows = name_of(factory), self.channels // self.depth
-        try:
-            self.network = factory(windows, outputs)
-        except TypeError as error:
-            raise CtprepError(f"{name} must take (channels, outputs): {error}") from error
-        if not isinstance(self.network, nn.Module):
-            raise CtprepError(f"{name} must return a torch.nn.Module, not {self.network!r:.80}")
+        self.name, self.outputs = name_of(factory), outputs
+        self.network = _new_network(factory, self.channels // self.depth, outputs)
         probe = torch.zeros(1, self.channels, self.size, self.size)
         try:
             with torch.no_grad():
-                logits = self.eval()(probe)
+                self.eval()(probe)
+        except CtprepError:
+            raise
         except (RuntimeError, ValueError) as error:
             advice = (
                 "Leave out --volumes for a 2-D" if settings.volumes else "Pass --volumes for a 3-D"
             )
             raise CtprepError(
-                f"{name} cannot take an input of shape {tuple(self._input(probe).shape)}: {error}. "
-                f"{advice} network, or change --size"
+                f"{self.name} cannot take an input of shape {tuple(self._input(probe).shape)}: "
+                f"{error}. {advice} network, or change --size"
             ) from error
-        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        if found != (1, outputs):
-            raise CtprepError(
-                f"{name} must give logits of shape (1, {outputs}) for one input: {found}"
-            )
         self.train()
 
     def _input(self, images: Tensor) -> Tensor:
@@ -83,4 +92,11 @@ class Custom(Model):
         return images.contiguous() / 255
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network(self._input(images))
+        logits, wanted = self.network(self._input(images)), (images.shape[0], self.outputs)
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        if found != wanted:  # at each call, as some networks give more while they train
+            raise CtprepError(
+                f"{self.name} must give one tensor of logits, here of shape {wanted}, but gives "
+                f"{found}. Turn off any auxiliary outputs"
+            )
+        return logits

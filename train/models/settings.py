@@ -1,7 +1,7 @@
 """The settings that decide a run's result, and each model's defaults."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -85,8 +85,8 @@ class Settings:
 
 def _windows(given: Any) -> tuple[tuple[float, float], ...]:
     """From a name, a (low, high), or a list of them."""
-    is_one = isinstance(given, str) or (given and isinstance(given[0], Real))
-    return tuple(map(hu_window, [given] if is_one else given or ()))
+    given = [given] if isinstance(given, str) else [] if given is None else list(given)
+    return tuple(map(hu_window, [given] if given and isinstance(given[0], Real) else given))
 
 
 RECIPES = {
@@ -155,6 +155,9 @@ def recipe(model: str) -> Settings:
 
 def settings_for(model: str, params: Params, changes: dict[str, Any]) -> Settings:
     """A model's defaults for a store that was cropped with `params`, and then `changes`."""
+    known = [each.name for each in fields(Settings)]
+    if unknown := sorted(set(changes) - set(known)):
+        raise CtprepError(f"there is no option {unknown[0]!r}; the options are {', '.join(known)}")
     defaults = FOR_VOLUMES if changes.get("volumes") else {}
     if defaults and params.shape:
         size = max(*params.shape[1:], RANGES["size"][0])

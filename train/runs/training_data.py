@@ -21,7 +21,7 @@ Labels = dict[str, list[tuple[str, str | None]]]
 
 
 def _present_labels(run: Run, store: Store) -> dict[Scan, str]:
-    labels = read_labels(store, run.classes.targets)
+    labels = read_labels(store, run.classes.targets, run.classes.names)
     return {store[scan_id]: as_text(row) for scan_id, row in labels.items()}
 
 

@@ -20,8 +20,9 @@ def confusion(
     truth: np.ndarray, decided: np.ndarray, classes: int, weights: np.ndarray
 ) -> np.ndarray:
     """(weightings, true class, predicted class)."""
-    cells = np.eye(classes**2)[truth * classes + decided]
-    return (weights @ cells).reshape(-1, classes, classes)
+    cells = truth * classes + decided
+    counts = [np.bincount(cells, row, classes**2) for row in weights]
+    return np.reshape(counts, (-1, classes, classes))
 
 
 def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

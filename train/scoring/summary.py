@@ -9,6 +9,7 @@ import numpy as np
 from ctprep import Scan
 from ctprep.support.tables import Table
 from ctprep.support.text import natural_key, some_of
+from train.data.columns import cell, classes_in
 from train.scoring import metrics
 from train.scoring.scores import SCORE_TITLES, LabelledPredictions, Scores, as_number, as_numbers
 
@@ -20,8 +21,10 @@ SCAN_SCORES = ("scan_f1", "scan_auc", "sensitivity", "specificity")
 
 
 def groups_by(scans: Sequence[Scan], column: str, *, quarters: bool) -> dict[str, np.ndarray]:
-    """Which scans have each value of a column."""
-    cells = np.array([scan.value(column) or BLANK for scan in scans])
+    """Which scans have each value of a column. `M` and `m` are one value, and `NA` is a blank."""
+    meanings = classes_in(scans, column, yes_no=False)
+    spelled = {value: cell(scan, column) for scan, value in zip(scans, meanings, strict=True)}
+    cells = np.array([BLANK if value is None else spelled[value] for value in meanings])
     names = sorted(set(cells.tolist()) - {BLANK}, key=natural_key)
     groups = {name: cells == name for name in names}
     if quarters and len(names) > MOST_NUMBERS:
@@ -146,7 +149,7 @@ def describe(summary: dict[str, Any]) -> str:
     if "targets" in summary:
         lacking = [name for name, part in summary["targets"].items() if part["scan_auc"] is None]
         note = (
-            f"Undefined, and left out of the means: these scans lack a yes or a no for "
+            f"Left out of the mean AUC and F1: these scans lack a yes or a no for "
             f"{some_of(lacking)}."
         )
         tables.append(_breakdown("By target", summary["targets"], note if lacking else ""))
