@@ -22,7 +22,10 @@ import ctprep
 import train
 from ctprep import CtprepError
 from train import custom, evaluate, export, fit, predict
+from train.engine.inference import probabilities
 from train.ensemble import Ensemble
+from train.models.build import build_model
+from train.models.settings import recipe
 
 MANUAL = Path(__file__).parents[2] / "docs" / "training.md"
 SMALL = QUICK | {"size": 32, "slices": 2, "target": "Air trapping"}
@@ -131,6 +134,13 @@ def test_wandb_gets_a_run_for_each_fold(findings_store, monkeypatch):
 def test_a_wrong_factory_is_explained(findings_store, factory, message):
     with pytest.raises(CtprepError, match=message):
         fit(factory, findings_store, **SMALL)
+
+
+def test_an_own_network_never_gets_more_than_its_batch():
+    model, sizes = build_model(replace(recipe("custom"), size=32, batch=3), 2, tiny).eval(), []
+    model.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    probabilities(model, torch.zeros(7, 32, 32), [7])
+    assert sizes == [3, 3, 1]
 
 
 def test_an_option_that_would_do_nothing_is_refused(findings_store):

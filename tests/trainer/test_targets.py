@@ -241,6 +241,10 @@ def test_a_loaded_model_refuses_a_batch_of_scans(run):
             load(run)(torch.zeros(shape))
 
 
+def test_the_positive_class_is_named_as_the_table_spells_it():
+    assert Classes.among([("negative",), ("positive",)], ("alive",), "0").positive == "negative"
+
+
 def test_cells_that_list_findings_are_refused():
     for names in (["emphysema|atelectasis", "none"], ["a; b", "c"], ["a", "a, b", "b"]):
         with pytest.raises(CtprepError, match="several findings in one cell"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ctprep import CtprepError, Scan
 from ctprep.support.text import some_of
-from ctprep.support.vocabulary import NEGATIVE, POSITIVE, class_named, class_order
+from ctprep.support.vocabulary import NEGATIVE, POSITIVE, answer_named, class_named, class_order
 from train.data.targets import Labels, refuse_lists
 from train.models.settings import LABEL
 
@@ -71,7 +71,7 @@ class Classes:
                 f"limit of {MAX_CLASSES} classes; choose another with --target"
             )
         if positive is not None:
-            spellings = (positive, positive.lower(), class_named(positive))
+            spellings = (positive, positive.lower(), class_named(positive), answer_named(positive))
             chosen = next((name for name in spellings if name in names), None)
             if chosen is None:
                 raise CtprepError(f"--positive {positive} is not among {', '.join(names)}")

@@ -61,7 +61,7 @@ def fit(
     settings = settings_for(model, opened.params, changes)
     split = make_split(opened, settings)
     settings = replace(settings, target=split.classes.targets)
-    accelerator = make_accelerator(device, full_precision=full_precision)
+    accelerator = make_accelerator(device, full_precision=full_precision, built_in=factory is None)
     if compile and (missing := missing_for_compiling(accelerator.device)):
         raise ctprep.CtprepError(f"--compile needs {missing}; pass --no-compile")
     wanted = Run(Path(out or f"runs/{model}"), settings, opened.params, split.classes, opened.path)

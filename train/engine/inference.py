@@ -27,7 +27,9 @@ def probabilities(model: Model, slices: Tensor, lengths: list[int]) -> Tensor:
     images = model.arrange(slices)
     if model.fixed_shape:
         rows = max(1, (CPU_PIXELS if slices.is_cpu else GPU_PIXELS) // model.row_pixels)
-        logits = torch.cat([model(part).float() for part in images.split(rows)])
+        logits = torch.cat(
+            [model(part).float() for part in images.split(min(rows, model.most_rows))]
+        )
     else:
         logits = model(images, lengths).float()
     # Softmax would hide a logit of −inf as a probability of 0.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import AutocastKwargs
+from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs
 from torch import Tensor
 from torch.nn import functional
 
@@ -27,7 +27,7 @@ STEPS_WORTH_COMPILING = 50_000
 
 
 def make_accelerator(
-    device: str = "auto", *, full_precision: bool = False, fp16: bool = False
+    device: str = "auto", *, full_precision: bool = False, fp16: bool = False, built_in: bool = True
 ) -> Accelerator:
     kind = pick_device(device).type
     precision = "no"
@@ -39,7 +39,11 @@ def make_accelerator(
     return Accelerator(
         cpu=kind == "cpu",
         mixed_precision=precision,
-        kwargs_handlers=[AutocastKwargs(cache_enabled=False)],  # CUDA graphs cannot hold its cache
+        kwargs_handlers=[
+            AutocastKwargs(cache_enabled=False),  # CUDA graphs cannot hold its cache
+            # A user's network may keep layers that it never runs, such as an earlier head.
+            DistributedDataParallelKwargs(find_unused_parameters=not built_in),
+        ],
     )
 
 

@@ -67,6 +67,7 @@ class Custom(Model):
         self.depth = (settings.slices or 1) if settings.volumes else 1
         super().__init__(settings, self.depth)
         self.per_slice, self.row_pixels = not settings.volumes, self.depth * self.size**2
+        self.most_rows = settings.batch  # its memory is unknown, and only a batch is sure to fit
         self.name, self.outputs = name_of(factory), outputs
         self.network = _new_network(factory, self.channels // self.depth, outputs)
         probe = torch.zeros(1, self.channels, self.size, self.size)

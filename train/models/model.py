@@ -1,5 +1,7 @@
 """What the training loop needs of any model: its input, made from stored slices, and its output."""
 
+import sys
+
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,7 @@ class Model(nn.Module):
     per_slice = False  # whether each slice gets logits of its own, and not each scan
     fixed_shape = True  # whether all batches have one shape, as compiling needs
     built_in = True  # only these are known to work with channels-last tensors and CUDA graphs
+    most_rows = sys.maxsize  # in one forward pass of validation or prediction
 
     windows: Tensor
 
