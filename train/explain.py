@@ -20,7 +20,7 @@ from train import command
 if __name__ == "__main__":
     command.exit_unless_installed()
 
-from train.data.columns import spelling
+from ctprep.support.columns import spelling
 from train.engine.hardware import pick_device
 from train.engine.inference import scan_probabilities
 from train.ensemble import Runs, open_runs, require_same_cropping

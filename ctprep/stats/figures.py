@@ -10,7 +10,7 @@ from typing import Any
 
 from ctprep.errors import CtprepError
 from ctprep.store.scan import Scan
-from ctprep.support.columns import column_key
+from ctprep.support.columns import column_among
 from ctprep.support.text import natural_key
 from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, class_order
 
@@ -108,14 +108,14 @@ def _paper_groups(scans: list[Scan]) -> list[Group]:
 
 def column_groups(scans: list[Scan], column: str) -> list[Group]:
     known = ["label", "split", "patient", *sorted({name for s in scans for name in s.columns})]
-    if column_key(column) not in map(column_key, known):
+    if (stored := column_among(column, known)) is None:
         raise CtprepError(
             f"the store has no column {column!r}; it has {', '.join(dict.fromkeys(known))}. "
             "Add columns with `ctprep crop --labels FILE`"
         )
     groups = defaultdict(list)
     for scan in scans:
-        groups[scan.value(column) or NO_VALUE].append(scan)
+        groups[scan.value(stored) or NO_VALUE].append(scan)
     order = sorted(groups, key=lambda value: (value == NO_VALUE, natural_key(value)))
     return [*((value, groups[value]) for value in order), ("All", scans)]
 

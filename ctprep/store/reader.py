@@ -91,8 +91,10 @@ def require_root(files: Files) -> StoredRoot:
     return stored
 
 
-def open(store: Location = "data.zarr") -> Store:
-    """Open a store for reading. Only its index is read."""
+def open(store: Location | Store = "data.zarr") -> Store:
+    """Open a store for reading. Only its index is read. One that is open is returned as it is."""
+    if isinstance(store, Store):
+        return store
     files = files_at(store)
     root = require_root(files)
     catalog = read_catalog(files)

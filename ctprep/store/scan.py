@@ -16,8 +16,7 @@ from ctprep.store import layout
 from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry
 from ctprep.store.shard import Shard, ShardError
-from ctprep.support.columns import column_key
-from ctprep.support.vocabulary import simplified
+from ctprep.support.columns import ATTRIBUTES, spelling
 from ctprep.volume import Geometry
 
 if TYPE_CHECKING:
@@ -117,10 +116,13 @@ class Scan(CroppedScan):
         ]
 
     def value(self, column: str) -> str | None:
-        """Its label, split, patient, or its cell in any column of the label table."""
-        cells = {simplified(name): value for name, value in self.columns.items()}
-        cells |= {role: getattr(self, role) for role in ("label", "split", "patient")}
-        return cells.get(simplified(column), cells.get(column_key(column)))
+        """Its label, split, patient, or cell in a table's column. No other column fills a blank."""
+        if spelling(column) in ATTRIBUTES:
+            return getattr(self, spelling(column))
+        if column in self.columns:
+            return self.columns[column]
+        cells = {self.entry.label_column or "": self.label} | dict(self.columns)
+        return next((v for name, v in cells.items() if spelling(name) == spelling(column)), None)
 
     def _slices(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         # A server's index is checked once, as each request costs; slices are checked always.

@@ -1,6 +1,7 @@
 """The spellings of a table's column headers that mean the same."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 
 from ctprep.support.vocabulary import simplified
@@ -32,6 +33,28 @@ _KEYS = {
 }
 KEY_KINDS = [*_KEYS, "patient"]
 _KEY_OF = {word: kind for kind, words in _KEYS.items() for word in words.split()}
+
+
+ATTRIBUTES = ("label", "split", "patient")  # of a scan, with or without a table
+
+
+@cache
+def spelling(name: str) -> str:
+    """`Lung nodule` is `lung_nodule`. Signs count, as in `ER+` and `ER-`, or `<3mm` and `>3mm`."""
+    return re.sub(r"[\s_]|(?<=[^\W\d])[-.](?=\w)", "", name.casefold())
+
+
+def column_among(name: str, stored: Iterable[str]) -> str | None:
+    """The one column of a store that `name` means, in the store's own spelling."""
+    columns = list({spelling(column): column for column in [*stored, *ATTRIBUTES]}.values())
+    for form, wanted in (
+        (spelling, spelling(name)),
+        (simplified, simplified(name)),
+        (simplified, column_key(name)),
+    ):
+        if len(found := [column for column in columns if form(column) == wanted]) == 1:
+            return found[0]
+    return None
 
 
 def is_hospital_number(header: str) -> bool:

@@ -198,3 +198,12 @@ def test_a_withheld_column_is_named_and_can_be_kept():
     assert b"2021-03" not in all_text("data.zarr") and b'"Doe"' not in all_text("data.zarr")
     (scan,) = cropped(labels=labels, keep_column="scanned on")
     assert scan.columns == {"Scanned on": "2021-03-04", "Pleural fluid": "yes"}
+
+
+def test_stats_tell_like_columns_apart():
+    stack("data/a", 1), stack("data/b", 2)
+    rows = ["a,Leeds,apex,1,0", "b,York,,0,0"]
+    crop(labels=table("l.csv", "scan,centre,site,Nodule >3mm,Nodule <3mm", *rows))
+    assert field("site") == {"a": "apex", "b": None}
+    assert field("nodule >3MM") == {"a": "1", "b": "0"}
+    assert "York" not in run("stats", "--by", "site").stdout

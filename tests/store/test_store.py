@@ -31,7 +31,7 @@ def test_plain_zarr_reads_what_ctprep_reads(dataset):
 def test_the_python_interface(dataset):
     store = cropped()
     scan = store[SCAN]
-    assert len(store) == 4 and SCAN in store
+    assert len(store) == 4 and SCAN in store and ctprep.open(store) is store
     assert (scan.id, scan.label, scan.split, scan.patient) == (SCAN, "positive", "train", SCAN)
     assert scan.boxes.shape == (8, 4) and len(scan) == 4
     assert scan.kept_areas.tolist() == scan.areas[slice(*scan.window)].tolist()

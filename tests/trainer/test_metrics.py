@@ -12,7 +12,7 @@ from train.scoring.summary import describe, summarise
 
 def predictions(truth, rows, centres=None):
     names = tuple("abcd"[: rows[0].shape[1]])
-    scans = [SimpleNamespace(columns={"centre": c}) for c in centres or [""] * len(truth)]
+    scans = [SimpleNamespace(value={"centre": c}.get) for c in centres or [""] * len(truth)]
     classes = Classes(names, "b" if len(names) == 2 else None)
     return LabelledPredictions(scans, classes, np.array(truth), rows, True)
 

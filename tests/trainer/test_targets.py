@@ -273,7 +273,7 @@ def test_a_target_without_a_yes_is_undefined_and_raises_no_mean():
     classes = Classes(("negative", "positive"), "positive", ("common", "absent"))
     truth = np.array([[1, 0], [0, 0], [1, -1], [0, 0]])
     rows = [np.array([[p, 0.1]]) for p in (0.9, 0.8, 0.3, 0.2)]
-    scans = [SimpleNamespace(columns={"centre": ""})] * 4
+    scans = [SimpleNamespace(value={"centre": ""}.get)] * 4
     summary = summarise(LabelledPredictions(scans, classes, truth, rows, False), list("abcd"))
     absent = summary["targets"]["absent"]
     assert [absent[name] for name in ("scan_auc", "scan_f1", "sensitivity")] == [None] * 3

@@ -9,7 +9,7 @@ import numpy as np
 from ctprep import Scan
 from ctprep.support.tables import Table
 from ctprep.support.text import natural_key, some_of
-from train.data.columns import cell, classes_in
+from train.data.columns import classes_in
 from train.scoring import metrics
 from train.scoring.scores import SCORE_TITLES, LabelledPredictions, Scores, as_number, as_numbers
 
@@ -23,7 +23,9 @@ SCAN_SCORES = ("scan_f1", "scan_auc", "sensitivity", "specificity")
 def groups_by(scans: Sequence[Scan], column: str, *, quarters: bool) -> dict[str, np.ndarray]:
     """Which scans have each value of a column. `M` and `m` are one value, and `NA` is a blank."""
     meanings = classes_in(scans, column, yes_no=False)
-    spelled = {value: cell(scan, column) for scan, value in zip(scans, meanings, strict=True)}
+    spelled = {
+        value: (scan.value(column) or "") for scan, value in zip(scans, meanings, strict=True)
+    }
     cells = np.array([BLANK if value is None else spelled[value] for value in meanings])
     names = sorted(set(cells.tolist()) - {BLANK}, key=natural_key)
     groups = {name: cells == name for name in names}
