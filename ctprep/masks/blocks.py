@@ -32,9 +32,30 @@ class Block(NamedTuple):
         return SourceMask(self.values, (first, top, left), outside)
 
 
+class _Piece(NamedTuple):
+    """The marked part of one plane. It is compressed, or a large mask would be held twice."""
+
+    start: np.ndarray
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    data: bytes
+
+    @classmethod
+    def of(cls, start: np.ndarray, labels: np.ndarray) -> "_Piece":
+        from imagecodecs import lz4_encode
+
+        data = bytes(lz4_encode(labels.tobytes(), header=True))
+        return cls(start, labels.shape, labels.dtype, data)
+
+    def values(self) -> np.ndarray:
+        from imagecodecs import lz4_decode
+
+        return np.frombuffer(lz4_decode(self.data, header=True), self.dtype).reshape(self.shape)
+
+
 def gather(planes: Iterable[np.ndarray]) -> Block:
     """The block of some planes of one size, in the smallest integer type that holds it."""
-    pieces = []
+    pieces: list[_Piece] = []
     shape: tuple[int, ...] = (0, 0, 0)
     for index, plane in enumerate(planes):
         shape = (index + 1, *plane.shape)
@@ -44,22 +65,21 @@ def gather(planes: Iterable[np.ndarray]) -> Block:
             rows = np.flatnonzero(marked.max(axis=1))[[0, -1]] + [0, 1]
             columns = np.flatnonzero(marked[slice(*rows)].max(axis=0))[[0, -1]] + [0, 1]
             labels = _labels(plane[slice(*rows), slice(*columns)])
-            pieces.append((np.array([index, rows[0], columns[0]]), labels[None]))
+            pieces.append(_Piece.of(np.array([index, rows[0], columns[0]]), labels[None]))
     if not pieces:
         return Block(np.zeros((0, 0, 0), np.uint8), (0, 0, 0), shape)
-    first = np.min([start for start, _ in pieces], axis=0)
-    end = np.max([start + piece.shape for start, piece in pieces], axis=0)
-    values = np.zeros(end - first, np.result_type(*{piece.dtype for _, piece in pieces}))
-    while pieces:  # each is freed as the block fills
-        start, piece = pieces.pop()
-        values[tuple(map(slice, start - first, start - first + piece.shape))] = piece
+    first = np.min([piece.start for piece in pieces], axis=0)
+    end = np.max([piece.start + piece.shape for piece in pieces], axis=0)
+    values = np.zeros(end - first, np.result_type(*{piece.dtype for piece in pieces}))
+    for piece in pieces:
+        start = piece.start - first
+        values[tuple(map(slice, start, start + piece.shape))] = piece.values()
     return Block(values, tuple(first.tolist()), shape)
 
 
 def _labels(values: np.ndarray) -> np.ndarray:
-    """A copy, so that the plane can be freed."""
     if values.dtype == np.uint8:
-        return values.copy()
+        return values
     low, high = values.min(), values.max()
     if low < LOWEST_LABEL or high > HIGHEST_LABEL:
         raise ScanError(

@@ -1,6 +1,7 @@
 """Masks and points follow the pixels onto any grid."""
 
 import json
+import tracemalloc
 from itertools import count
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ome_zarr_models.v05.image import Image
 from ome_zarr_models.v05.image_label import ImageLabel
 
 import ctprep
+from ctprep.masks.blocks import gather
 
 SHAPE = hounsfield().shape
 VOLUME = {"size": None, "hu": True, "k": 1}
@@ -167,3 +169,13 @@ def test_crop_to_cuts_nothing_of_a_mask_that_reaches_the_ends_and_heeds_no_spati
     write_mask("m", np.s_[:, 40:60, 30:60])
     scan = only_scan(masks="m.nii.gz", crop_to="m", spacing=(90, 3, 3), spatial=False, **VOLUME)
     assert "mask-cut" not in scan.flags and (scan.boxes == [0, 96, 0, 88]).all()
+
+
+def test_a_large_mask_is_held_once_while_it_is_read():
+    plane = np.ones((256, 256), np.uint8)
+    gather([plane])  # so that imports do not count
+    tracemalloc.start()
+    block = gather(plane.copy() for _ in range(50))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert block.values.all() and peak < 1.3 * block.values.nbytes
