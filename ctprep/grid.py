@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctprep.errors import CtprepError
-from ctprep.volume import Geometry
+from ctprep.geometry import Geometry
 
 Shape = tuple[int, int, int]
 Spacing = tuple[float | None, float, float]

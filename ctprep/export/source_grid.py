@@ -6,9 +6,9 @@ import numpy as np
 
 from ctprep.export.files import NIFTI, NPY, is_sheared
 from ctprep.file_grid import FileGrid
+from ctprep.geometry import Geometry
 from ctprep.grid import MOST_AFFINE_ERROR_GAPS, MOST_AFFINE_ERROR_MM
 from ctprep.store.scan import Scan
-from ctprep.volume import Geometry
 
 # The series that SimpleITK reads from the usual DICOM files.
 USUAL_SERIES = FileGrid("SPL")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ctprep.errors import ScanError
+from ctprep.geometry import Geometry
 from ctprep.grid import Grid, stacked
 from ctprep.masks.annotations import SourceMask
 from ctprep.methods.crop import Measured
 from ctprep.methods.interpolation import bands, interpolate
-from ctprep.volume import Geometry
 
 MARGIN_MM, MARGIN_VOXELS = 10, (2, 14, 14)  # for --crop-to; the second without a geometry
 

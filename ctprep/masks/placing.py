@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from ctprep.errors import ScanError
+from ctprep.geometry import Geometry
 from ctprep.masks.annotations import SourceMask
 from ctprep.masks.blocks import Block, gather
-from ctprep.volume import Geometry
 
 # In voxels. While these add up to less than a half, the nearest voxels are those of one shift.
 MOST_OFFSET, MOST_DRIFT = 0.25, 0.1

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctprep.errors import CtprepError
+from ctprep.geometry import Geometry
 from ctprep.grid import BoxGrid, Grid, Shape, Spacing, stacked
 from ctprep.methods.interpolation import interpolate
 from ctprep.params import Params
 from ctprep.support import windows
-from ctprep.volume import Geometry, HuScale
+from ctprep.volume import HuScale
 
 # One slice, some of them, or a block such as np.s_[10:20, 30:60, 40:90].
 Indices = int | Sequence[int] | np.ndarray | slice | tuple[Any, ...] | None

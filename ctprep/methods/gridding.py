@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ctprep.errors import ScanError
+from ctprep.geometry import Geometry
 from ctprep.grid import Grid, PatientGrid, Shape, grid_from, stacked
 from ctprep.params import NATIVE, Params
-from ctprep.volume import Geometry
 
 # From (z, y, x) to LPS: towards the feet, the back and the patient's left.
 PATIENT_AXES = np.array([[0.0, 0, -1], [0, 1, 0], [1, 0, 0]])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ctprep.errors import CtprepError, ScanError
+from ctprep.geometry import Geometry
 from ctprep.grid import Grid, Spacing
 from ctprep.methods import hounsfield
 from ctprep.methods.crop import Measured, measure
@@ -22,7 +23,7 @@ from ctprep.params import (
     check_size,
     checked_spacing,
 )
-from ctprep.volume import ArrayVolume, Geometry, HuScale, SliceVolume, Volume, Window
+from ctprep.volume import ArrayVolume, HuScale, SliceVolume, Volume, Window
 
 
 class MeasuredScan(CroppedScan):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctprep.volume import Geometry
+from ctprep.geometry import Geometry
 
 # Gantries tilt by up to 30°.
 MOST_TILT_DEGREES = 35

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ctprep.errors import CtprepError, DamagedScanError
+from ctprep.geometry import Geometry
 from ctprep.grid import Grid, grid_from
 from ctprep.methods.cropped import CroppedScan, Indices, areas_on
 from ctprep.params import Params
@@ -17,7 +18,6 @@ from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry
 from ctprep.store.shard import Shard, ShardError
 from ctprep.support.columns import ATTRIBUTES, spelling
-from ctprep.volume import Geometry
 
 if TYPE_CHECKING:
     import zarr

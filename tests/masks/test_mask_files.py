@@ -16,6 +16,7 @@ from PIL.PngImagePlugin import putchunk
 import ctprep
 from ctprep.build.inputs import find_inputs
 from ctprep.errors import CtprepError, ScanError
+from ctprep.geometry import Geometry
 from ctprep.masks.blocks import gather
 from ctprep.masks.listing import MaskFile
 from ctprep.masks.pairing import pair_by_name
@@ -25,7 +26,6 @@ from ctprep.params import STANDARD_WINDOW
 from ctprep.sources.scan import SourceScan
 from ctprep.sources.stated_orientation import oriented
 from ctprep.support.workers import Workers
-from ctprep.volume import Geometry
 
 LABELS = np.zeros(CLEAN.shape, np.uint8)
 LABELS[2:5, 30:50, 20:35], LABELS[4:7, 45:52, 50:70] = 1, 7

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import wait_until
+from dicom_files import save, series
+from helpers import only_scan, wait_until
 from torch.utils.data import DataLoader
 
 import ctprep
@@ -143,3 +144,12 @@ def test_augmentations_are_drawn_as_the_recipe_says():
     assert np.mean(chances, axis=1) == pytest.approx([0.5, 0.5, 0.5, 0.2], abs=0.02)
     limits = [zooms.min(), zooms.max(), angles.max(), np.abs(shifts).max(), drawn[:, 6].max()]
     assert limits == pytest.approx([0.8, 1.2, 30, 0.2, 1.2], rel=0.01)
+
+
+@pytest.mark.parametrize("sampler", ["kds", "random", "uniform"])
+def test_slices_of_padding_are_never_drawn(sampler):
+    save("data/scan", series())
+    scan = only_scan(size=None, hu=True, shape=(60, 64, 64))
+    pixels, _ = ScanDataset([scan], slices=4, sampler=sampler)[0]
+    assert (scan.read().max(axis=(1, 2)) == -1024).sum() >= 50
+    assert (pixels.flatten(1).max(dim=1).values > 0).all()

@@ -33,6 +33,9 @@ class CroppedScan(Protocol):
     def flags(self) -> Mapping[str, str]: ...
 
     @property
+    def grid(self) -> Any: ...
+
+    @property
     def kept_areas(self) -> np.ndarray: ...
 
     def iter_slices(self, indices: np.ndarray) -> Iterator[np.ndarray]: ...
@@ -77,7 +80,11 @@ class ModelInput(NamedTuple):
         entropy = [self.seed, zlib.crc32(areas.astype("<i8").tobytes())]
         if epoch is not None:
             entropy += [epoch + 1, zlib.crc32(ascii(scan.id).encode())]
-        return SAMPLERS[self.sampler](areas, self.slices, np.random.default_rng(entropy))
+        # Slices of air that --shape added belong only in a whole volume.
+        is_padded = self.params.shape and self.sampler != "even"
+        real = scan.grid.filled[0] if is_padded else slice(0, len(areas))
+        rng = np.random.default_rng(entropy)
+        return real.start + SAMPLERS[self.sampler](areas[real], self.slices, rng)
 
     def read(self, scan: CroppedScan, indices: np.ndarray | None = None) -> torch.Tensor:
         indices = self.indices(scan) if indices is None else indices

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from ctprep.geometry import Geometry
 from ctprep.masks.annotations import SourceMask
 from ctprep.params import MAX_SLICE_PIXELS
-from ctprep.volume import Geometry
 
 SAME_PLANE_MM = 0.06  # some writers round positions to a tenth of a millimetre
 ON_SLICE = 0.25  # a plane this near to a slice, as a share of the gap between slices, is on it

@@ -7,6 +7,7 @@ from typing import IO
 import numpy as np
 from pydicom import Dataset
 
+from ctprep.geometry import Geometry
 from ctprep.masks.annotations import SourceMask
 from ctprep.masks.dicom import polygons
 from ctprep.masks.dicom.contour_data import contours_of, points
@@ -21,7 +22,6 @@ from ctprep.masks.dicom.planes import (
     place_planes,
     scan_coordinates,
 )
-from ctprep.volume import Geometry
 
 CLOSED, XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
 ENCLOSING_NOTHING = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")

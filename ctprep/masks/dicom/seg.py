@@ -10,6 +10,7 @@ import numpy as np
 from pydicom import Dataset
 
 from ctprep.errors import ScanError
+from ctprep.geometry import Geometry
 from ctprep.masks.annotations import SourceMask
 from ctprep.masks.blocks import Block
 from ctprep.masks.dicom.planes import (
@@ -32,7 +33,6 @@ from ctprep.masks.placing import place
 from ctprep.params import check_voxels
 from ctprep.sources.dicom.fields import Fields
 from ctprep.sources.dicom.structures import items
-from ctprep.volume import Geometry
 
 GEOMETRY_GROUPS = ("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence")
 

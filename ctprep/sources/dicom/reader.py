@@ -8,6 +8,7 @@ import numpy as np
 
 from ctprep.errors import ScanError
 from ctprep.file_grid import FileGrid
+from ctprep.geometry import Geometry
 from ctprep.methods import hounsfield
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.order import POSITION, directions, ordered_by
@@ -16,7 +17,7 @@ from ctprep.sources.dicom.records import Slice
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.support.text import counted
 from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, named_folders
-from ctprep.volume import Geometry, HuScale, SliceVolume, Window
+from ctprep.volume import HuScale, SliceVolume, Window
 
 AIR_HU = -1000
 SPACING_TOLERANCE = 0.002  # one pixel in 512

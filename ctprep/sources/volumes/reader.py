@@ -8,13 +8,14 @@ import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
 from ctprep.file_grid import FileGrid
+from ctprep.geometry import Geometry
 from ctprep.params import AIR_HU, STANDARD_WINDOW, STORED_HU, ReadOptions, check_size
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.sources.volumes import masks
 from ctprep.sources.volumes.files import SLAB_VOXELS, VolumeFiles
 from ctprep.sources.volumes.header import VolumeHeader
 from ctprep.support.memory import spare_block
-from ctprep.volume import Geometry, HuScale, Volume, Window, stored_type
+from ctprep.volume import HuScale, Volume, Window, stored_type
 
 
 def survey(files: VolumeFiles) -> int | str:
