@@ -10,7 +10,7 @@ from ctprep.build.reading import read_and_measure
 from ctprep.errors import ScanError
 from ctprep.masks.on_grid import GridMask, cropped_to
 from ctprep.methods import thumbnails
-from ctprep.methods.flags import flags_of
+from ctprep.methods.flags import flags_of, most_cut_slice
 from ctprep.methods.grid_flags import shape_flags
 from ctprep.methods.gridding import choose_grid
 from ctprep.methods.in_memory import MeasuredScan
@@ -52,7 +52,7 @@ class StoreScan:
         )
         commit = ScanCommit(self.files, params, entry)
         commit.write([scan.all_slices(threads), small, *(masks[n].slices() for n in sorted(masks))])
-        details = _details(task, scan, anonymous=self.root.anonymous)
+        details = _details(task, scan, flags, anonymous=self.root.anonymous)
         entry = commit.finish(
             details, scan.grid, _grid_flags(scan, flags) | _mask_flags(entry, masks)
         )
@@ -60,10 +60,15 @@ class StoreScan:
         return entry
 
 
-def _details(task: ScanToCrop, scan: MeasuredScan, *, anonymous: bool) -> Details:
+def _details(
+    task: ScanToCrop, scan: MeasuredScan, flags: dict[str, str], *, anonymous: bool
+) -> Details:
     measured, geometry = scan.measured, scan.geometry
     shown = scan.window[0] + int(scan.areas[slice(*scan.window)].argmax())
+    if "box-cuts-lung" in flags:
+        shown = most_cut_slice(measured)
     indices = measured.indices.tolist()
+    projections = thumbnails.projections(measured.small) if len(indices) > 1 else None
     return Details(
         boxes=measured.boxes.tolist(),
         areas=measured.areas.tolist(),
@@ -72,6 +77,7 @@ def _details(task: ScanToCrop, scan: MeasuredScan, *, anonymous: bool) -> Detail
         skipped=["unreadable"] * len(measured.skipped) if anonymous else measured.skipped,
         geometry=geometry.to_dict() if geometry else None,
         preview={"slice": shown, "jpeg": thumbnails.preview(scan.whole_slice(shown))},
+        projections=None if projections is None else thumbnails.to_text(projections),
         grid=scan.grid.record(),
         file_grid=asdict(scan.volume.file_grid.skipping(indices, len(scan.volume.files))),
         points=[[list(point.position), point.columns] for point in task.annotations.points],

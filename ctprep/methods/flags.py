@@ -131,6 +131,12 @@ def _lung_cut(measured: Measured, rows: list[int], level: int) -> float:
     return 1 - inside / total if total else 0.0
 
 
+def most_cut_slice(measured: Measured) -> int:
+    """Of the slices that `box-cuts-lung` is judged on, the one that loses the most lung."""
+    rows, level = evenly(*measured.window, WINDOW_SAMPLE), Sample(measured.small).level
+    return max(rows, key=lambda row: _lung_cut(measured, [row], level))
+
+
 def _is_one_size(measured: Measured) -> bool:
     return bool((measured.shapes == measured.shapes[0]).all())
 

@@ -1,134 +1,96 @@
-"""The report: one page, and beside it the scans' pictures in parts that load when asked for."""
+"""The report: one page, and beside it the scans' pictures, which load when they are shown."""
 
 import html
-import io
 import json
 import os
 import re
-from base64 import b64encode
-from collections.abc import Sequence
+import shutil
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ctprep import __version__, sampling
-from ctprep.errors import CtprepError, DamagedScanError, StorageError
-from ctprep.methods import thumbnails
-from ctprep.params import STANDARD_WINDOW
-from ctprep.quality.findings import advice_for, check
-from ctprep.stats.plot import distributions
+from ctprep import __version__
+from ctprep.errors import CtprepError, StorageError
+from ctprep.quality.report_data import page_data, store_name
+from ctprep.quality.report_pictures import SCANS_A_PART, SLICES_A_SHEET, PartWriter
 from ctprep.stats.tables import tables
+from ctprep.store.layout import digest
 from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
-from ctprep.support.atomic import write_atomically
+from ctprep.support.atomic import write_atomically, write_text
+from ctprep.support.text import counted
 from ctprep.support.workers import Workers
 
-SCANS_A_PART = 50
-SCANS_WORTH_WORKERS = 1000
-KDS_PICKS = 16
+SLICES_WORTH_WORKERS = 3000
 GENERATOR = '<meta name="generator" content="ctprep">'
+UNFINISHED = f"<!doctype html>{GENERATOR}<p>This report is not finished. Run ctprep report again."
+# In the order in which they need each other.
+SCRIPTS = ("dom", "address", "scans", "marks", "pictures", "list", "viewer", "charts", "main")
 
 
 def write_report(
-    store: Store, out: str | os.PathLike[str], *, jobs: int | None = None, progress: bool = False
+    store: Store,
+    out: str | os.PathLike[str],
+    *,
+    all_slices: bool = False,
+    jobs: int | None = None,
+    progress: bool = False,
 ) -> Path:
     """Write into a new folder, or replace an earlier report. Returns the page's path."""
     page = Path(out, "index.html")
-    is_report = page.is_file() and GENERATOR.encode() in page.read_bytes()[:500]
-    if not is_report and Path(out).exists() and any(Path(out).iterdir()):
-        raise CtprepError(f"{out} is not empty and is not a report; choose another --out")
-    scans = list(store)
-    write_atomically(page, [_page(store, scans).encode(errors="xmlcharrefreplace")])
-    for old in Path(out, "scans").glob("part-*.js"):
-        old.unlink()
+    if not (page.is_file() and GENERATOR.encode() in page.read_bytes()[:500]):
+        if Path(out).exists() and any(Path(out).iterdir()):
+            raise CtprepError(f"{out} is not empty and is not a report; choose another --out")
+        write_text(page, UNFINISHED)  # so that a run that was stopped can be repeated
+    excluded = store.excluded
+    scans = [*store, *(scan for scan in store.retired.values() if scan.id in excluded)]
 
-    starts = range(0, len(scans), SCANS_A_PART)
-    folder = Path(out, "scans").absolute()
-    parts = [(folder, n, scans[start : start + SCANS_A_PART]) for n, start in enumerate(starts)]
-    weights = [len(part[2]) for part in parts]
-    workers = Workers(jobs, progress=progress)
-    for outcome in workers.run(_write_part, parts, weights, "report", "scans", SCANS_WORTH_WORKERS):
-        if outcome.error is not None:
-            raise StorageError(f"cannot write the report: {outcome.error}")
+    # Other pictures get another folder, so a tab that was left open never shows the wrong ones.
+    contents = [(s.id, s.entry.fingerprint, s.entry.content, s.entry.annotations) for s in scans]
+    edition = digest(__version__, all_slices, contents)
+    writer = PartWriter(Path(out, "scans", edition).absolute(), all_slices)
+    damaged = _write_pictures(writer, scans, Workers(jobs, progress=progress))
+    data = page_data(store, scans, damaged)
+    data["pictures"] = {"folder": f"scans/{edition}", "part": SCANS_A_PART, "sheet": SLICES_A_SHEET}
+    write_atomically(page, [_page(store, data).encode(errors="xmlcharrefreplace")])
+    _delete_pictures(Path(out, "scans"), but=edition)
     return page
 
 
-def _json(value: Any) -> str:
-    """Safe inside a script element, whatever users' text it holds."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+def _write_pictures(writer: PartWriter, scans: list[Scan], workers: Workers) -> dict[str, str]:
+    """Returns what is wrong with each damaged scan, by id."""
+    starts = range(0, len(scans), SCANS_A_PART)
+    parts = [(start, scans[start : start + SCANS_A_PART]) for start in starts]
+    weights = [sum(writer.shown(len(scan)) for scan in members) for _, members in parts]
+    damaged: dict[str, str] = {}
+    for outcome in workers.run(writer, parts, weights, "report", "slices", SLICES_WORTH_WORKERS):
+        if outcome.error is not None:
+            raise StorageError(f"cannot write the report: {outcome.error}")
+        damaged |= outcome.result
+    return damaged
 
 
-def _page(store: Store, scans: list[Scan]) -> str:
-    store_tables = tables(store)
-    row_of = {scan.id: row for row, scan in enumerate(scans)}
-    picture = io.BytesIO()
-    distributions(scans).savefig(picture, format="png", dpi=120)
-    data = {
-        "part": SCANS_A_PART,
-        "advice": advice_for(store),
-        "findings": [[f.kind, [row_of[i] for i in f.scans], f.detail] for f in check(store)],
-        "scans": [
-            [scan.id, scan.label, scan.split, scan.entry.slices, scan.entry.kept, *_figures(scan)]
-            for scan in scans
-        ],
-    }
+def _delete_pictures(folder: Path, *, but: str) -> None:
+    for old in folder.glob("part-*.js"):  # of ctprep 0.1.0
+        old.unlink()
+    for old in folder.glob("[0-9a-f]" * len(but)):
+        if old.name != but:
+            shutil.rmtree(old)
+
+
+def _page(store: Store, data: dict[str, Any]) -> str:
     assets = files("ctprep.quality") / "page"
+    slices = sum(scan.entry.slices for scan in store)
     values = {
         "generator": GENERATOR,
-        "title": html.escape(os.path.basename(store.path)),
-        "summary": f"{len(scans):,} scans, {sum(s.entry.slices for s in scans):,} slices",
+        "title": html.escape(store_name(store)),
+        "summary": f"{counted(len(store), 'scan')}, {counted(slices, 'slice')}",
         "version": __version__,
-        "tables": "\n".join(table.render("html") for table in store_tables),
-        "distributions": b64encode(picture.getvalue()).decode(),
-        "data": _json(data),
+        "tables": "\n".join(table.render("html") for table in tables(store)) if len(store) else "",
+        # With no "<", users' text cannot end the script element.
+        "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         "style": (assets / "report.css").read_text("utf-8"),
-        "script": (assets / "report.js").read_text("utf-8"),
+        "script": "\n".join((assets / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
     }
     template = (assets / "report.html").read_text("utf-8")
     return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], template)
-
-
-def _figures(scan: Scan) -> tuple[int, int]:
-    """In percent: the area that the boxes removed, and the lung area that the window holds."""
-    entry = scan.entry
-    return round(100 * entry.shares_removed / entry.slices), round(100 * entry.area_share)
-
-
-def _write_part(part: tuple[Path, int, Sequence[Scan]], _threads: int) -> None:
-    folder, number, scans = part
-    script = f"partLoaded({number},{_json([_pictures(scan) for scan in scans])})"
-    write_atomically(folder / f"part-{number}.js", [script.encode()])
-
-
-def _middle(scan: Scan) -> tuple[float, float]:
-    return scan.shape[1] / 2, scan.shape[2] / 2
-
-
-def _stored_slice(scan: Scan, source_slice: int) -> int:
-    depths = scan.to_source(np.arange(len(scan)), *_middle(scan))[:, 0]
-    return int(np.abs(depths - source_slice).argmin())
-
-
-def _pictures(scan: Scan) -> dict[str, Any]:
-    try:
-        details = scan.details()
-        shown = details.preview["slice"]
-        window = STANDARD_WINDOW if scan.params.hu else None
-        crop = thumbnails.preview(scan.read(_stored_slice(scan, shown), hu_window=window))
-    except DamagedScanError as error:
-        return {"error": str(error)}
-    picks = scan.to_source(sampling.kds(scan.kept_areas, KDS_PICKS, 0), *_middle(scan))[:, 0]
-    picks = picks.round().clip(0, scan.entry.slices - 1).astype(int)
-    return {
-        "slice": shown,
-        "source": details.preview["jpeg"],
-        "crop": crop,
-        "sides": [1, 1] if scan.params.size else scan.shape[1:],
-        "shape": details.shapes[shown],
-        "box": details.boxes[shown],
-        "areas": details.areas,
-        "window": scan.window,
-        "picks": sorted(set(picks.tolist())),
-    }

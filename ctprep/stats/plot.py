@@ -1,7 +1,5 @@
 """Lung area against slice position, and the spread of lengths."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from ctprep.errors import CtprepError
 from ctprep.stats.figures import class_title, classes_in
 from ctprep.store.reader import Store
-from ctprep.store.records import Entry
 from ctprep.store.scan import Scan
 
 MOST_CURVES = 200  # a class; more would not move its median
-MOST_GROUPS = 24
 POSITIONS = np.linspace(0, 1, 101)
 
 
@@ -50,27 +46,3 @@ def _draw_areas(axes: Axes, scans: list[Scan], colour: str) -> None:
     low, median, high = np.percentile(areas, [25, 50, 75], axis=0) / 1e3
     axes.fill_between(POSITIONS, low, high, color=colour, alpha=0.2, linewidth=0)
     axes.plot(POSITIONS, median, color=colour)
-
-
-def distributions(scans: list[Scan]) -> Figure:
-    """Box plots by split and class."""
-    groups = defaultdict(list)
-    for scan in scans:
-        groups[scan.split or "no split", scan.label or "unlabelled"].append(scan.entry)
-    names = sorted(sorted(groups, key=lambda name: -len(groups[name]))[:MOST_GROUPS])
-    measures: dict[str, Callable[[Entry], float]] = {
-        "Slices before cropping": lambda entry: entry.slices,
-        "Area removed, %": lambda entry: 100 * entry.shares_removed / entry.slices,
-        "Lung area in the kept window, %": lambda entry: 100 * entry.area_share,
-    }
-    figure = Figure(figsize=(11, 1 + 0.4 * len(names)), layout="constrained")
-    for axes, (title, measure) in zip(
-        figure.subplots(1, 3, sharey=True), measures.items(), strict=True
-    ):
-        values = [[*map(measure, groups[name])] for name in names]
-        axes.boxplot(values, orientation="horizontal", widths=0.6, flierprops={"marker": "."})
-        axes.set_title(title, fontsize=11)
-    titles = [f"{', '.join(name)[:40]} ({len(groups[name]):,})" for name in names]
-    figure.axes[0].set_yticks(range(1, len(names) + 1), titles, parse_math=False)
-    figure.axes[0].invert_yaxis()
-    return figure

@@ -27,6 +27,7 @@ class Store:
         self._files, self._root_document = files, stored.document
         self.path = files.root
         self.params = params = stored.root.params
+        self.anonymous = stored.root.anonymous
         ordered = sorted(entries, key=lambda entry: natural_key(entry.id))
         self._scans = {e.id: Scan(files, params, e) for e in ordered if e.retired is None}
         self.retired = {e.id: Scan(files, params, e) for e in ordered if e.retired is not None}

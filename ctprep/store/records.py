@@ -75,6 +75,7 @@ class Details:
     grid: dict[str, Any] | None = None  # `Grid.record`
     file_grid: dict[str, Any] | None = None  # `FileGrid`; format 1 did not record it
     points: list[list[Any]] = field(default_factory=list)  # each one's position and columns
+    projections: str | None = None  # `thumbnails.projections`, as a JPEG in base64
 
     def all_checksums(self) -> list[list[int]]:
         """In the order of `layout.shards`."""

@@ -164,11 +164,16 @@ class Scan(CroppedScan):
         return open_group(self._files, layout.scan_folder(layout.scan_key(self.id)))
 
     def show(self) -> "Figure":
-        """Three planes through it, with its masks and points."""
+        """Three planes through it, and its outline on its source, with its masks and points."""
         from ctprep.store.picture import draw
+        from ctprep.store.views import Shadow, point_indices, source_views
 
-        masks = {name: self.read_mask(name) for name in self.masks}
-        return draw(self, masks, self.points, self.kept_areas)
+        masks, points = {name: self.read_mask(name) for name in self.masks}, self.points
+        shadows = {name: Shadow.of(mask) for name, mask in masks.items()}
+        views = source_views(
+            self.grid, self.details(), self.thumbnails, shadows, point_indices(points)
+        )
+        return draw(self, masks, points, self.kept_areas, views)
 
     def _repr_png_(self) -> bytes:
         picture = io.BytesIO()

@@ -1,71 +1,169 @@
-"""The report, opened from disk in a real browser."""
+"""The report, opened from disk in a real browser, at a laptop's width and at a phone's."""
 
+import os
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import contents, crop, program, run, write_stack
+from helpers import all_text, contents, crop, program, run, table, write_stack
 from playwright.sync_api import expect, sync_playwright
 
 import ctprep
-from ctprep.phantom import write_dataset
+from ctprep.phantom import Phantom
 
-HOSTILE = "<img src=x onerror=\"document.title='run'\">{{script}}"
+ODD = ["=1+1,<b>é肺", "<img src=x onerror=\"document.title='run'\">{{script}}"]
+LONG, COPY = "train/covid/scan_1", "val/covid/copy"
 
 
-@pytest.fixture
-def page():
+def write_review(root):
+    names = [LONG, "train/covid/scan_10", "train/non-covid/scan_1", "val/non-covid/out", *ODD]
+    for seed, name in enumerate(names):
+        phantom = Phantom(seed, positive=False, slices=60 if name == LONG else 12, size=96)
+        write_stack(root / "data" / name, phantom.volume())
+    shutil.copytree(root / "data" / LONG, root / "data" / COPY)
+    (write_stack(root / "data/broken", phantom.volume()) / "3.png").write_text("damaged")
+    exclude = table(root / "old.csv", "scan,reason", "val/non-covid/out,blurred")
+    crop(root / "data", root / "my data.zarr", k=1, exclude=exclude)
+    run("report", "--store", root / "my data.zarr", "--out", root / "report")
+
+
+@pytest.fixture(scope="module")
+def review(built_once):
+    return built_once("review", write_review)
+
+
+@pytest.fixture(scope="module")
+def browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"))
-        yield browser.new_context(offline=True).new_page()
-        browser.close()
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
-def test_the_page_shows_findings_tables_and_every_scan(page):
-    write_dataset(scans=60, slices=16, size=96, jobs=1)
-    shutil.copytree("data/val/covid/ct_scan_0", f"data/train/covid/{HOSTILE}")
-    Path("labels.csv").write_text("scan,label\ntest/ct_scan_0,</script><b>$x^$\n")
-    crop(k=1, labels="labels.csv")
-    shutil.rmtree("data")
-    run("report")
-    errors, requests = [], []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: requests.append(request.url))
+@pytest.fixture(params=[1280, 390])
+def page(browser, review, request):
+    size, errors = {"width": request.param, "height": 800}, []
+    with browser.new_context(offline=True, viewport=size) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto((review / "report/index.html").as_uri())
+        yield page
+        assert errors == [] and page.title().endswith("ctprep report")
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_findings_search_and_slices(page):
+    names = page.locator("#list h3")
+    expect(page.locator(".card").first).to_contain_text("broken/3.png")
+    expect(page.locator(".card").last).to_contain_text("excluded blurred")
+    page.fill("#search", "covid")
+    assert sorted(names.all_inner_texts()) == [LONG, "train/covid/scan_10", COPY]
+    page.locator("#kinds a", has_text="split-leak").press("Enter")
+    expect(page.locator("#position")).to_have_text("2 scans in 1 pair")
+    expect(page.locator(".group .card").first).to_contain_text(f"with {COPY}")
+    page.fill("#search", "train/non-covid/scan_1")
+    expect(names).to_have_text(["train/non-covid/scan_1"])
+    page.go_back()
+    expect(names).to_have_text([LONG, COPY])
+    assert fits(page)
+
+    names.first.locator("a").press("Enter")
+    captions = page.locator(".stage figcaption")
+    expect(captions).to_have_count(2)
+    page.keyboard.press("Home")
+    expect(captions).to_contain_text(["Stored slice 0,"] * 2)
+    page.locator(".stage svg").first.hover()
+    page.mouse.wheel(0, 100)
+    expect(captions.first).to_contain_text("(2 of 24")
+    page.keyboard.press("End")
+    page.wait_for_url("**slice=29")
+    page.reload()
+    expect(captions).to_contain_text(["Stored slice 29,"] * 2)
+    assert fits(page) and page.locator("#stale").is_hidden()
+    page.go_back()
+    expect(page.locator(".filter")).to_have_text(["Finding: split-leak"])
+
+    page.locator("#tabs a", has_text="Tables").press("Enter")
+    expect(page.locator("#tables dt")).to_contain_text(["(K)", "(M)", "Δ", "T+V", "Total"])
+    assert fits(page)
+    page.locator("#tabs a", has_text="Charts").press("Enter")
+    bar = page.locator(".bars a[title$='60: 1 scan']").first
+    assert bar.bounding_box()["height"] > 50 and fits(page)
+    bar.press("Enter")
+    expect(names).to_have_text([LONG])
+
+
+@pytest.mark.parametrize("page", [390], indirect=True)
+def test_marks_go_through_crop_and_an_old_tab_asks_to_reload(page, review):
+    shutil.copytree(review / "my data.zarr", "it's.zarr")
+    run("report", "--store", "it's.zarr")
     page.goto(Path("report/index.html").absolute().as_uri())
+    for name in ODD:
+        page.fill("#search", name)
+        page.locator("#list .mark :enabled").first.press("Space")
+        page.locator("#list .mark [type=text]").fill('=a, "b"')
+        page.reload()
+    page.locator("#tabs a", has_text="Exclusions (3)").press("Enter")
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Save the list").press("Enter")
+    saved.value.save_as(saved.value.suggested_filename)
+    assert "\"'=1+1," in Path(saved.value.suggested_filename).read_text("utf-8")
+    run(*shlex.split(page.inner_text("#command"))[1:], "--jobs", 1, status=1)  # one scan fails
+    expected = {"val/non-covid/out": "blurred"} | dict.fromkeys(ODD, '=a, "b"')
+    assert ctprep.open("it's.zarr").excluded == expected
 
-    assert page.locator("h2").all_inner_texts() == ["Findings", "Tables", "Distributions", "Scans"]
-    expect(page.locator("#findings details").first).to_contain_text("split-leak (1). Move")
-    expect(page.locator("#tables")).to_contain_text("</script><b>$x^$")
-    rows, names = page.locator("#list tbody tr"), page.locator("#list tbody td:first-child")
-    expect(rows).to_have_count(25)
-    page.click("#next")
-    page.click("#next")
-    expect(page.locator("#position")).to_have_text("51–61 of 61")
+    run("report", "--store", "it's.zarr")
+    page.locator(".marked a").first.press("Enter")
+    page.get_by_role("button", name="Reload").press("Enter")
+    expect(page.locator(".stage")).to_be_visible()
+    expect(page.locator("#tabs")).to_contain_text("Exclusions (3)")
 
-    scan = list(ctprep.open())[-1]
-    expect(rows.last.locator(".pick")).to_have_count(len(scan))
-    rows.last.locator("image").last.evaluate("crop => crop.decode()")  # it raises unless it loads
-    shown = scan.window[0] + scan.kept_areas.argmax()
-    assert int(rows.last.locator(".box").get_attribute("x")) == scan.boxes[shown][2]
 
-    page.locator("#list th", has_text="Slices").locator("button").dblclick()
-    lengths = [int(text) for text in page.locator("#list tbody td:nth-child(4)").all_inner_texts()]
-    assert lengths == sorted((scan.entry.slices for scan in ctprep.open()), reverse=True)[:25]
-    page.fill("#search", "VAL duplicate")
-    expect(names).to_have_text(["val/covid/ct_scan_0"])
-    page.locator("#findings .link").first.click()
-    assert sorted(names.all_inner_texts()) == [f"train/covid/{HOSTILE}", "val/covid/ct_scan_0"]
+@pytest.mark.parametrize("page", [1280], indirect=True)
+def test_a_cut_lung_is_shown_and_its_figure_agrees(page, shared):
+    crop(shared / "labelled-stacks/train/covid/ct_scan_2")
+    run("report")
+    page.goto(Path("report/index.html").absolute().as_uri())
+    expect(page.locator(".card")).to_contain_text("about 11% of the lung")
+    expect(page.locator(".figures div").last).to_have_text("Lung in box89%")
+    box = page.locator(".views .crop").first.evaluate("p => p.getBBox().width * p.getBBox().height")
+    assert box < 0.8 * 1000**2
 
-    assert page.title() == "data.zarr: ctprep report" and errors == []
-    assert all(url.startswith(("file:", "data:")) for url in requests)
+
+@pytest.mark.parametrize("page", [1280], indirect=True)
+def test_a_mask_lies_where_it_is_stored(page, shared):
+    masks = f"lungs={shared / 'annotated/ct-64_lungs.nrrd'}"
+    crop(shared / "annotated/ct-64.nrrd", size=None, hu=True, masks=masks)
+    run("report")
+    page.goto(Path("report/index.html").absolute().as_uri())
+    page.click(".views")
+    drawn = page.locator(".stage .mask").evaluate("p => [p.getBBox().x, p.getBBox().y]")
+    mask = ctprep.open()[0].read_mask(
+        "lungs", int(page.inner_text(".stage figcaption").split()[2][:-1])
+    )
+    corner = [1000 * mask.any(axis=a).argmax() / mask.shape[1 - a] for a in (0, 1)]
+    assert drawn == pytest.approx(corner, abs=10)
+    page.keyboard.press("m")
+    expect(page.locator(".stage .mask")).to_be_hidden()
 
 
 def test_a_report_replaces_only_a_report(volume):
     write_stack("data/scan", volume)
     crop()
     run("report")
-    run("report")
+    run("report", "--all-slices")
+    assert len(os.listdir("report/scans")) == 1
     Path("site").mkdir()
     Path("site/index.html").write_text("mine")
     assert "not a report" in run("report", "--out", "site", status=2).stderr
     assert contents("site") == {"index.html": b"mine"}
+
+
+def test_a_damaged_scan_of_an_anonymous_store_is_listed_with_no_path(volume):
+    write_stack("data/scan", volume)
+    crop(store="Jane Roe.zarr", anonymous_ids=True)
+    Path(ctprep.open("Jane Roe.zarr")[0].path, "0/c.0.0.0").unlink()
+    run("report", "--store", "Jane Roe.zarr")
+    assert b'["damaged",[0]' in all_text("report") and b"Jane Roe" not in all_text("report")

@@ -147,9 +147,10 @@ def test_every_command_gives_what_a_local_store_gives(dataset, server, store):
             == run(command, status=status).stdout
         )
     for name, where in (("remote", store), ("local", "data.zarr")):
+        run("report", "--store", where, "--out", f"report/{name}")
         run("export", "--store", where, "--out", name)
         run("restore", f"{name}/images", "--store", where, "--out", f"back/{name}")
-    for root in ("{}/images", "back/{}"):
+    for root in ("{}/images", "back/{}", "report/{}/scans"):
         remote, local = (contents(root.format(name)) for name in ("remote", "local"))
         assert len(local) >= 4 and all(remote[n] == local[n] for n in local if n[0] != ".")
     assert crop(store=store).unchanged == 4

@@ -1,0 +1,84 @@
+"""What the report's page knows of every scan before it loads any picture."""
+
+import math
+import os
+import re
+import shlex
+from typing import Any
+
+from ctprep.methods.flags import MOST_LUNG_CUT
+from ctprep.quality.findings import advice_for, check, exclusions
+from ctprep.store.layout import digest
+from ctprep.store.reader import Store
+from ctprep.store.scan import Scan
+from ctprep.support.tables import FORMULA_START, NUMBER
+
+DEFAULT_STORE = "data.zarr"
+# Scans that are missing from the dataset come before all that `check` finds.
+MISSING = {
+    "failed": "These could not be read. Mend the files and crop again, or exclude them.",
+    "damaged": "The store's copy is damaged. `ctprep verify` names the folders to delete; then "
+    "crop again.",
+}
+EXCLUDED = {"excluded": "These are left out of the statistics and of training."}
+CUTS = ("box-cuts-lung", "shape-cuts-lung")
+NOT_SEARCHED_FOR_CUTS = ("no-lung", "non-axial", "inverted")
+
+
+def page_data(store: Store, scans: list[Scan], damaged: dict[str, str]) -> dict[str, Any]:
+    """`scans` are those with pictures. Failed and excluded scans that have none follow them."""
+    findings, failed, excluded = check(store), store.failed, store.excluded
+    rows = {scan.id: _row(scan) for scan in scans}
+    rows |= {scan_id: [scan_id] for scan_id in failed | excluded if scan_id not in rows}
+    number = {scan_id: position for position, scan_id in enumerate(rows)}
+
+    def listed(kind: str, causes: dict[str, str]) -> list[list[Any]]:
+        return [[kind, [number[scan_id]], cause] for scan_id, cause in causes.items()]
+
+    if store.anonymous:  # the message names the store's folder
+        damaged = dict.fromkeys(damaged, "its stored files cannot be read")
+    return {
+        "scans": list(rows.values()),
+        "advice": MISSING | advice_for(store) | EXCLUDED,
+        "findings": [
+            *listed("failed", {i: cause for i, cause in failed.items() if i not in excluded}),
+            *listed("damaged", damaged),
+            *([f.kind, [number[i] for i in f.scans], f.detail] for f in findings),
+            *listed("excluded", excluded),
+        ],
+        "suggested": [[number[i], why] for i, why in exclusions(store, findings).items()],
+        "leastInBox": round(100 * (1 - MOST_LUNG_CUT)),
+        "key": digest(_location(store)),  # under which the browser keeps this store's marks
+        "store": _store_argument(store),
+        "csv": {"formula": FORMULA_START.pattern, "number": NUMBER.pattern},
+    }
+
+
+def store_name(store: Store) -> str:
+    name = os.path.basename(store.path)
+    return "An anonymous store" if store.anonymous and name != DEFAULT_STORE else name
+
+
+def _location(store: Store) -> str:
+    return store.path if "://" in store.path else os.path.abspath(store.path)
+
+
+def _store_argument(store: Store) -> str | None:
+    """For the command on the page. An anonymous store's path may hold a name."""
+    return None if store.anonymous else shlex.quote(_location(store))
+
+
+def _row(scan: Scan) -> list[Any]:
+    """The last three are percentages."""
+    entry = scan.entry
+    removed, in_window = entry.shares_removed / entry.slices, entry.area_share
+    figures = [entry.slices, entry.kept, round(100 * removed), round(100 * in_window)]
+    return [scan.id, scan.label, scan.split, *figures, _lung_in_box(scan)]
+
+
+def _lung_in_box(scan: Scan) -> float | None:
+    """What the flags state, so that the two agree. 100 if none is raised; None if none can be."""
+    if not scan.flags.keys().isdisjoint(NOT_SEARCHED_FOR_CUTS):
+        return None
+    stated = (re.search(r"([\d.]+)%", scan.flags.get(kind, "")) for kind in CUTS)
+    return round(100 * math.prod(1 - float(share[1]) / 100 for share in stated if share), 1)
