@@ -10,8 +10,8 @@ from ctprep.build.reading import read_and_measure
 from ctprep.errors import ScanError
 from ctprep.masks.on_grid import GridMask, cropped_to
 from ctprep.methods import thumbnails
-from ctprep.methods.flags import flags_of, most_cut_slice
-from ctprep.methods.grid_flags import shape_flags
+from ctprep.methods.flags import box_cut, flags_of, most_cut_slice
+from ctprep.methods.grid_flags import shape_cut
 from ctprep.methods.gridding import choose_grid
 from ctprep.methods.in_memory import MeasuredScan
 from ctprep.store.files import Files
@@ -46,16 +46,15 @@ class StoreScan:
         masks = {name: GridMask(m, measured.indices, scan.grid) for name, m in source_masks.items()}
         small = thumbnails.shrink(measured.small)
 
-        entry = _entry(task, scan, small)
+        lung_cut, flags = _after_grid(scan, flags)
+        entry = replace(_entry(task, scan, small), lung_cut=round(lung_cut, 4))
         entry = replace(
             entry, masks={name: {"dtype": m.dtype.name} | m.figures() for name, m in masks.items()}
         )
         commit = ScanCommit(self.files, params, entry)
         commit.write([scan.all_slices(threads), small, *(masks[n].slices() for n in sorted(masks))])
         details = _details(task, scan, flags, anonymous=self.root.anonymous)
-        entry = commit.finish(
-            details, scan.grid, _grid_flags(scan, flags) | _mask_flags(entry, masks)
-        )
+        entry = commit.finish(details, scan.grid, flags | _mask_flags(entry, masks))
         volume.release()
         return entry
 
@@ -106,14 +105,17 @@ def _entry(task: ScanToCrop, scan: MeasuredScan, small: np.ndarray) -> Entry:
     )
 
 
-def _grid_flags(scan: MeasuredScan, flags: dict[str, str]) -> dict[str, str]:
+def _after_grid(scan: MeasuredScan, flags: dict[str, str]) -> tuple[float, dict[str, str]]:
+    """`Entry.lung_cut`, and the flags of the scan as it is stored."""
     params = scan.params
+    by_box = box_cut(scan.measured) if "box-cuts-lung" in flags else 0.0
     if isinstance(params.spacing, tuple):  # resampling has put the slices straight
         flags = {kind: detail for kind, detail in flags.items() if kind != "tilt"}
     if params.shape is None or params.crop_to:
-        return flags
+        return by_box, flags
     uncut = choose_grid(scan.boxes, scan.window, scan.geometry, replace(params, shape=None))
-    return flags | shape_flags(scan.measured, scan.grid, uncut)
+    by_shape, flag = shape_cut(scan.measured, scan.grid, uncut)
+    return 1 - (1 - by_box) * (1 - by_shape), flags | flag
 
 
 def _mask_flags(entry: Entry, masks: dict[str, GridMask]) -> dict[str, str]:

@@ -131,6 +131,12 @@ def _lung_cut(measured: Measured, rows: list[int], level: int) -> float:
     return 1 - inside / total if total else 0.0
 
 
+def box_cut(measured: Measured) -> float:
+    """The share that `box-cuts-lung` states."""
+    rows = evenly(*measured.window, WINDOW_SAMPLE)
+    return float(_lung_cut(measured, rows, Sample(measured.small).level))
+
+
 def most_cut_slice(measured: Measured) -> int:
     """Of the slices that `box-cuts-lung` is judged on, the one that loses the most lung."""
     rows, level = evenly(*measured.window, WINDOW_SAMPLE), Sample(measured.small).level

@@ -11,22 +11,23 @@ from ctprep.methods.thumbnails import shrink
 MOST_LUNG_CUT = 0.002
 
 
-def shape_flags(measured: Measured, grid: Grid, uncut: Grid) -> dict[str, str]:
-    """`uncut` is the grid that the scan would have without --shape."""
+def shape_cut(measured: Measured, grid: Grid, uncut: Grid) -> tuple[float, dict[str, str]]:
+    """The share that is cut off, and its flag. `uncut` is the grid without --shape."""
     if all(ours >= whole for ours, whole in zip(grid.shape, uncut.shape, strict=True)):
-        return {}
+        return 0.0, {}
     small = shrink(measured.small, QUALITY_SIDE)
     level = tissue_level(*usual_levels(small))
     lungs = follow_lungs([find_cavities(image, level) for image in small])
     if lungs is None:
-        return {}
+        return 0.0, {}
     slices, rows, columns = np.nonzero(lungs)
     within = (np.stack([rows, columns], axis=1) + 0.5) * measured.shapes[
         slices
     ] / QUALITY_SIDE - 0.5
     places = stacked(slices, *within.T)
     before, after = (each.holds(each.from_source(places)) for each in (uncut, grid))
-    if (cut := np.mean(before & ~after)) <= MOST_LUNG_CUT:
-        return {}
+    if (cut := float(np.mean(before & ~after))) <= MOST_LUNG_CUT:
+        return 0.0, {}
     needed = ",".join(map(str, uncut.shape))
-    return {"shape-cuts-lung": f"about {cut:.1%} of the lung is cut off; its box needs {needed}"}
+    detail = f"about {cut:.1%} of the lung is cut off; its box needs {needed}"
+    return cut, {"shape-cuts-lung": detail}

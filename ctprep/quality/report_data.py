@@ -1,8 +1,6 @@
 """What the report's page knows of every scan before it loads any picture."""
 
-import math
 import os
-import re
 import shlex
 from typing import Any
 
@@ -21,8 +19,8 @@ MISSING = {
     "crop again.",
 }
 EXCLUDED = {"excluded": "These are left out of the statistics and of training."}
-CUTS = ("box-cuts-lung", "shape-cuts-lung")
-NOT_SEARCHED_FOR_CUTS = ("no-lung", "non-axial", "inverted")
+NOT_SEARCHED_FOR_CUTS = ("no-lung", "non-axial", "inverted", "masked")
+STAMP_LENGTH = 6
 
 
 def page_data(store: Store, scans: list[Scan], damaged: dict[str, str]) -> dict[str, Any]:
@@ -69,16 +67,17 @@ def _store_argument(store: Store) -> str | None:
 
 
 def _row(scan: Scan) -> list[Any]:
-    """The last three are percentages."""
+    """The last three figures are percentages. The stamps tell the scan from a later namesake."""
     entry = scan.entry
     removed, in_window = entry.shares_removed / entry.slices, entry.area_share
     figures = [entry.slices, entry.kept, round(100 * removed), round(100 * in_window)]
-    return [scan.id, scan.label, scan.split, *figures, _lung_in_box(scan)]
+    stamps = [entry.fingerprint[:STAMP_LENGTH], entry.content[:STAMP_LENGTH]]
+    return [scan.id, scan.label, scan.split, *figures, _lung_in_box(scan), stamps]
 
 
 def _lung_in_box(scan: Scan) -> float | None:
-    """What the flags state, so that the two agree. 100 if none is raised; None if none can be."""
-    if not scan.flags.keys().isdisjoint(NOT_SEARCHED_FOR_CUTS):
-        return None
-    stated = (re.search(r"([\d.]+)%", scan.flags.get(kind, "")) for kind in CUTS)
-    return round(100 * math.prod(1 - float(share[1]) / 100 for share in stated if share), 1)
+    """100 if no cut was flagged, and None if none was looked for."""
+    if cut := scan.entry.lung_cut:
+        return round(100 * (1 - cut), 0 if cut > MOST_LUNG_CUT else 1)
+    is_searched = not scan.params.crop_to and scan.flags.keys().isdisjoint(NOT_SEARCHED_FOR_CUTS)
+    return 100 if is_searched else None

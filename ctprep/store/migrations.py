@@ -4,6 +4,7 @@ Each document states its own format, so a store may hold several, and no record 
 to bring it up to date.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -34,6 +35,8 @@ def entry_from(row: dict[str, Any], document: Mapping[str, Any]) -> Entry:
     if document.get("format", 1) < 2:
         orientation = None if row["series"] else ""
         row = row | {"orientation": orientation, "label_column": None, "patient_links": []}
+        if stated := re.match(r"about (\d+)%", row["flags"].get("box-cuts-lung", "")):
+            row["lung_cut"] = int(stated[1]) / 100
     return Entry(**row)
 
 

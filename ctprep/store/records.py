@@ -39,6 +39,7 @@ class Entry:
     hu_offset: int | None = None  # these two are None where the pixels do not depend on the option
     orientation: str | None = None
     flags: dict[str, str] = field(default_factory=dict)  # kind to detail
+    lung_cut: float = 0.0  # the share that `box-cuts-lung` and `shape-cuts-lung` state together
     # The rest follows from the recipe, and can change without cropping again.
     source: str = ""  # the SOURCE that it was found in
     path: str = ""  # where it lies below that SOURCE

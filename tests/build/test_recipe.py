@@ -320,4 +320,4 @@ def test_a_change_to_what_is_stored_needs_a_new_format(labelled):
     parts = [recipe["recipe"], source, source["reading"], source["columns"], scan, kept]
     sizes = [*map(len, parts), len(scan["marks"]), *map(len, kept["waiting"][0])]
     assert (recipe["format"], sizes) == (2, [4, 6, 5, 4, 9, 7, 4, 7, 3])
-    assert (len(fields(Entry)), len(fields(Details))) == (30, 15)
+    assert (len(fields(Entry)), len(fields(Details))) == (31, 15)

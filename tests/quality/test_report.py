@@ -1,8 +1,9 @@
-"""The report, opened from disk in a real browser, at a laptop's width and at a phone's."""
+"""The report, opened from disk in a real browser, from a phone's width to a large screen's."""
 
 import os
 import shlex
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ from playwright.sync_api import expect, sync_playwright
 
 import ctprep
 from ctprep.phantom import Phantom
+from ctprep.quality.report_data import page_data
+from ctprep.store.migrations import entry_from
 
-ODD = ["=1+1,<b>é肺", "<img src=x onerror=\"document.title='run'\">{{script}}"]
+ODD = ["=1+1,<b>é肺", "<img src=x onerror=\"document.title='run'\">{{script}} "]
 LONG, COPY = "train/covid/scan_1", "val/covid/copy"
 
 
@@ -42,7 +45,7 @@ def browser():
 @pytest.fixture(params=[1280, 390])
 def page(browser, review, request):
     size, errors = {"width": request.param, "height": 800}, []
-    with browser.new_context(offline=True, viewport=size) as context:
+    with browser.new_context(offline=True, viewport=size, has_touch=True) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.goto((review / "report/index.html").as_uri())
@@ -52,6 +55,17 @@ def page(browser, review, request):
 
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def open_report(page):
+    page.goto(Path("report/index.html").absolute().as_uri())
+
+
+@pytest.mark.parametrize("page", [1920], indirect=True)
+def test_a_large_screen_shows_the_whole_curve(page):
+    page.get_by_role("link", name="train/covid/scan_10").press("Enter")
+    expect(page.locator(".curve")).to_be_in_viewport(ratio=0.99)
+    assert fits(page)
 
 
 def test_findings_search_and_slices(page):
@@ -82,11 +96,19 @@ def test_findings_search_and_slices(page):
     page.reload()
     expect(captions).to_contain_text(["Stored slice 29,"] * 2)
     assert fits(page) and page.locator("#stale").is_hidden()
+    curve = page.locator(".curve").first
+    curve.scroll_into_view_if_needed()
+    expect(curve).to_be_in_viewport(ratio=0.99)
+    curve.tap(position={"x": 2, "y": 20})
+    expect(captions.first).to_contain_text("Stored slice 0,")
     page.go_back()
     expect(page.locator(".filter")).to_have_text(["Finding: split-leak"])
 
     page.locator("#tabs a", has_text="Tables").press("Enter")
     expect(page.locator("#tables dt")).to_contain_text(["(K)", "(M)", "Δ", "T+V", "Total"])
+    page.locator(".scroll").first.evaluate("table => table.scrollTo(9999, 0)")
+    for cell in (":first-child", ":last-child"):
+        expect(page.locator(f"tbody tr > {cell}").first).to_be_in_viewport(ratio=0.95)
     assert fits(page)
     page.locator("#tabs a", has_text="Charts").press("Enter")
     bar = page.locator(".bars a[title$='60: 1 scan']").first
@@ -95,11 +117,10 @@ def test_findings_search_and_slices(page):
     expect(names).to_have_text([LONG])
 
 
-@pytest.mark.parametrize("page", [390], indirect=True)
 def test_marks_go_through_crop_and_an_old_tab_asks_to_reload(page, review):
     shutil.copytree(review / "my data.zarr", "it's.zarr")
     run("report", "--store", "it's.zarr")
-    page.goto(Path("report/index.html").absolute().as_uri())
+    open_report(page)
     for name in ODD:
         page.fill("#search", name)
         page.locator("#list .mark :enabled").first.press("Space")
@@ -121,15 +142,48 @@ def test_marks_go_through_crop_and_an_old_tab_asks_to_reload(page, review):
     expect(page.locator("#tabs")).to_contain_text("Exclusions (3)")
 
 
-@pytest.mark.parametrize("page", [1280], indirect=True)
 def test_a_cut_lung_is_shown_and_its_figure_agrees(page, shared):
     crop(shared / "labelled-stacks/train/covid/ct_scan_2")
     run("report")
-    page.goto(Path("report/index.html").absolute().as_uri())
+    open_report(page)
     expect(page.locator(".card")).to_contain_text("about 11% of the lung")
     expect(page.locator(".figures div").last).to_have_text("Lung in box89%")
     box = page.locator(".views .crop").first.evaluate("p => p.getBBox().width * p.getBBox().height")
-    assert box < 0.8 * 1000**2
+    assert box < 0.8 * 1000**2 and fits(page)
+
+
+@pytest.mark.parametrize("page", [1280], indirect=True)
+def test_marks_stay_with_their_scan_when_the_store_is_made_again(page, volume):
+    def marks_after_crop(source, **options):
+        shutil.rmtree("data.zarr", ignore_errors=True)
+        crop(source, **options)
+        run("report")
+        open_report(page)
+        return page.locator(".mark :checked").count()
+
+    write_stack("data/scan", volume)
+    write_stack("other/scan", volume[2:])
+    marks_after_crop("data")
+    page.locator(".mark [type=checkbox]").press("Space")
+    assert marks_after_crop("other") == 0
+    assert marks_after_crop("data", size=16) == 1
+
+
+def test_the_lung_in_the_box_comes_from_what_crop_recorded(shared):
+    def figure(store):
+        opened = ctprep.open(store)
+        return page_data(opened, list(opened), {})["scans"][0][7]
+
+    source, masks = shared / "annotated/ct-64.nrrd", shared / "annotated/ct-64_lungs.nrrd"
+    crop(source, "cut.zarr", size=None, spacing=6, shape=(20, 30, 70))
+    stated = float(ctprep.open("cut.zarr")[0].flags["shape-cuts-lung"].split()[1][:-1])
+    assert figure("cut.zarr") == pytest.approx(100 - stated, abs=0.6)
+    crop(source, "part.zarr", masks=f"lungs={masks}", crop_to="lungs")
+    assert figure("part.zarr") is None
+
+    row = asdict(ctprep.open("part.zarr")[0].entry)
+    row["flags"] = {"box-cuts-lung": "about 11% of the lung on the kept slices is outside the box"}
+    assert entry_from(row, {"format": 1}).lung_cut == 0.11
 
 
 @pytest.mark.parametrize("page", [1280], indirect=True)
@@ -137,7 +191,7 @@ def test_a_mask_lies_where_it_is_stored(page, shared):
     masks = f"lungs={shared / 'annotated/ct-64_lungs.nrrd'}"
     crop(shared / "annotated/ct-64.nrrd", size=None, hu=True, masks=masks)
     run("report")
-    page.goto(Path("report/index.html").absolute().as_uri())
+    open_report(page)
     page.click(".views")
     drawn = page.locator(".stage .mask").evaluate("p => [p.getBBox().x, p.getBBox().y]")
     mask = ctprep.open()[0].read_mask(

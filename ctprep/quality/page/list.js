@@ -5,7 +5,7 @@ function figures(scan) {
   if (!isCropped(scan)) return null;
   const inBox = scan.inBox === 100 ? `≥ ${data.leastInBox}%` : scan.inBox === null ? "not measured" : `${scan.inBox}%`;
   const rows = [
-    ["Slices kept", `${scan.kept} of ${scan.slices}`, "The kept window, and all source slices"],
+    ["Window", `${scan.kept} of ${scan.slices} slices`, "The source slices in the kept window, before --shape or --spacing"],
     ["Area removed", `${scan.removed}%`, "The share of a slice that lies outside its box"],
     ["Lung in window", `${scan.inWindow}%`, "The share of the lung area that lies on the kept slices"],
     ["Lung in box", inBox, "Of the lung on the kept slices, the share that is stored. It is an estimate"],

@@ -2,6 +2,14 @@
 const STORAGE_KEY = `ctprep-marks-${data.key}`;
 // By id: a reason, or null to take back one of the store's exclusions.
 let marks = new Map();
+// A new store at the same path may give an id to another scan. Marks on those are kept, but not shown.
+let otherMarks = [];
+
+// It is the same scan while its source files or its stored pixels are the same.
+function isOwnMark([id, , stamps]) {
+  const own = scanById.get(id)?.stamps;
+  return own && (stamps.length ? own.some((stamp) => stamps.includes(stamp)) : !own.length);
+}
 
 function usingStorage(action) {
   try {
@@ -10,19 +18,24 @@ function usingStorage(action) {
     byId("unsaved").hidden = false;
   }
 }
-const loadMarks = () => usingStorage(() => (marks = new Map(JSON.parse(localStorage.getItem(STORAGE_KEY)))));
+const loadMarks = () => usingStorage(() => {
+  const saved = JSON.parse(localStorage.getItem(STORAGE_KEY)) ?? [];
+  marks = new Map(saved.filter(isOwnMark));
+  otherMarks = saved.filter((mark) => !isOwnMark(mark));
+});
 
 function setMarks(changes) {
   for (const [id, reason] of changes) marks.set(id, reason);
   // What the store already says is no change, and must not outlive a later list.
   for (const [id, reason] of marks) if (reason === (storeExclusions.get(id) ?? null)) marks.delete(id);
-  usingStorage(() => localStorage.setItem(STORAGE_KEY, JSON.stringify([...marks])));
+  const stamped = [...marks].map(([id, reason]) => [id, reason, scanById.get(id).stamps]);
+  usingStorage(() => localStorage.setItem(STORAGE_KEY, JSON.stringify([...otherMarks, ...stamped])));
   dispatchEvent(new Event("marks"));
 }
 
 const reasonFor = (id) => (marks.has(id) ? marks.get(id) : storeExclusions.get(id) ?? null);
 const exclusionList = () =>
-  [...new Map([...storeExclusions, ...marks])].filter(([id, reason]) => reason !== null && scanById.has(id));
+  [...new Map([...storeExclusions, ...marks])].filter(([, reason]) => reason !== null);
 
 function toggleMark(scan) {
   const usual = storeExclusions.get(scan.id) ?? (state.kind || scan.findings[0]?.kind || "reviewed");
@@ -50,9 +63,12 @@ function markControl(scan) {
 const FORMULA = new RegExp(`^(?:${data.csv.formula})`), NUMBER = new RegExp(`^(?:${data.csv.number})$`);
 const csvCell = (text) => `"${FORMULA.test(text) && !NUMBER.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
 
+// crop trims each cell, so an id with a space at either end is written as a path.
+const asKey = (id) => (id === id.trim() ? id : `./${id}/`);
+
 // Another list gets another name. A browser would rename it, and the command would read the old one.
 function listFile() {
-  const text = `scan,reason\n${exclusionList().map((row) => `${row.map(csvCell)}\n`).join("")}`;
+  const text = `scan,reason\n${exclusionList().map(([id, reason]) => `${csvCell(asKey(id))},${csvCell(reason)}\n`).join("")}`;
   let hash = 0;
   for (const character of text) hash = (Math.imul(hash, 31) + character.codePointAt(0)) >>> 0;
   return { text, name: `exclude-${hash.toString(36)}.csv` };
@@ -70,14 +86,15 @@ function drawExclusions() {
   count.refresh = () => fill(count, `${counted(exclusionList().length, "scan")} to exclude`);
   command.refresh(), count.refresh();
   const suggested = data.suggested.map(([index, why]) => [scans[index].id, why]).filter(([id]) => reasonFor(id) === null);
-  const ids = [...new Set([...marks.keys(), ...storeExclusions.keys()])].filter((id) => scanById.has(id));
+  const ids = [...new Set([...marks.keys(), ...storeExclusions.keys()])];
   const { shown, controls } = pageOf(ids);
   const markAll = (changes) => (setMarks(changes), drawExclusions());
   const discard = () => confirm("Discard all your marks?") &&
     markAll([...marks.keys()].map((id) => [id, storeExclusions.get(id) ?? null]));
   fill(byId("exclusions"), count,
-    note("The list holds your marks and the store's present exclusions, because a new list replaces the old. ",
-      "Nothing changes until you save it and run this command in the folder where it was saved.",
+    note("The list holds your marks and the store's exclusions, because a new list replaces the old. ",
+      "If those have changed since this report was written, run ctprep report again first. ",
+      "Nothing changes until you save it and run this command in the folder where it was saved. It reads the store's sources.",
       !data.store && " This report is anonymous, so write the store's path in place of STORE."),
     command,
     element("div", { class: "controls" },

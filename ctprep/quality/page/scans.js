@@ -4,8 +4,8 @@ const MEASURES = { slices: "Source slices", removed: "Area removed, %", inWindow
 const SORTS = { ...MEASURES, kept: "Kept slices", inBox: "Lung in box, %" };
 const NONE = "(none)";
 
-const scans = data.scans.map(([id, label, split, slices, kept, removed, inWindow, inBox], index) =>
-  ({ index, id, label: label ?? NONE, split: split ?? NONE, slices, kept, removed, inWindow, inBox, findings: [] }));
+const scans = data.scans.map(([id, label, split, slices, kept, removed, inWindow, inBox, stamps = []], index) =>
+  ({ index, id, label: label ?? NONE, split: split ?? NONE, slices, kept, removed, inWindow, inBox, stamps, findings: [] }));
 const scanById = new Map(scans.map((scan) => [scan.id, scan]));
 const isCropped = (scan) => scan.slices !== undefined;
 

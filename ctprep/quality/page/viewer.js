@@ -70,7 +70,7 @@ function slicePanel(scan, pictures, outlines) {
         element("figure", {}, view, element("figcaption", {}, pictures.views[n].title)))),
       note("What lies inside the yellow line is stored."),
       element("figure", {}, curve, element("figcaption", {},
-        "Lung area, head first. The band is the kept window, and the dots are one KDS draw."))),
+        "Lung area of each source slice. The band is what is stored, and the dots are one KDS draw."))),
   ];
   return panel;
 }
