@@ -99,7 +99,7 @@ def start(*command, **options):
     return subprocess.Popen(
         list(map(str, command)),
         stderr=subprocess.PIPE,
-        text=True,
+        encoding="utf-8",
         start_new_session=True,
         **options,
     )

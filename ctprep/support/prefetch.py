@@ -1,5 +1,6 @@
 """Work done ahead on threads."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +12,7 @@ R = TypeVar("R")
 
 def read_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R]:
     """`map`, with `threads` results being prepared while the caller uses the last."""
-    pool = ThreadPoolExecutor(threads)
+    pool, caller = ThreadPoolExecutor(threads), threading.get_ident()
     try:
         pending: deque[Future[R]] = deque()
         for item in items:
@@ -21,4 +22,5 @@ def read_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> 
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close this from one of the pool's own threads.
+        pool.shutdown(wait=threading.get_ident() == caller, cancel_futures=True)

@@ -67,7 +67,7 @@ def test_a_disk_that_takes_no_more_stops_the_run_clearly(busy):
         [*CTPREP, "crop", source, "--size", "32", "--jobs", "2"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=60,
     )
     assert result.returncode == 1

@@ -37,12 +37,12 @@ def assert_is_whole(store):
         ]
         for scan in opened
     }
-    expected = json.loads(Path("expected.json").read_text())[Path(store).stem]
+    expected = json.loads(Path("expected.json").read_text("utf-8"))[Path(store).stem]
     assert {"excluded": opened.excluded, "scans": scans} == expected
 
 
 def format_of(store):
-    return json.loads(Path(store, "zarr.json").read_text())["attributes"]["ctprep"]["format"]
+    return json.loads(Path(store, "zarr.json").read_text("utf-8"))["attributes"]["ctprep"]["format"]
 
 
 def test_reading_changes_nothing(store):

@@ -159,7 +159,7 @@ def test_a_move_against_a_rows_label_is_refused():
 def test_a_table_outlasts_a_rerun_of_its_manifest():
     stack("data/a", 1), stack("data/b", 2), stack("data/c", 3)
     run("manifest", "--out", "m.csv")
-    table("m.csv", *Path("m.csv").read_text().splitlines()[:3])
+    table("m.csv", *Path("m.csv").read_text("utf-8").splitlines()[:3])
     crop("m.csv", labels=table("l.csv", "scan,label,split,patient", "a,1,test,P1"))
     for source in ("m.csv", None):
         first, _ = cropped(source)

@@ -19,7 +19,7 @@ from train.runs.checkpoints import checkpoint_path, load_checkpoint
 )
 def expected(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
-    return json.loads(Path("expected.json").read_text())
+    return json.loads(Path("expected.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("with_index", [True, False])

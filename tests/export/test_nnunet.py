@@ -10,7 +10,7 @@ NNUNET = ("--format", "nnunet")
 
 
 def document(name):
-    return json.loads(Path("out", name).read_text())
+    return json.loads(Path("out", name).read_text("utf-8"))
 
 
 def places():

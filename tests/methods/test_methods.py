@@ -113,7 +113,7 @@ def test_real_scans_equal_the_reference(shared):
     assert len(store) == 8
     for scan in store:
         assert_matches_reference(scan, f"jpeg-scans/{scan.id}")
-    (expected,) = json.loads((shared / "reference" / "table1.json").read_text())
+    (expected,) = json.loads((shared / "reference" / "table1.json").read_text("utf-8"))
     assert json.loads(run("stats", "--format", "json").stdout) == [pytest.approx(expected)]
 
 

@@ -104,7 +104,7 @@ def test_the_index_is_rebuilt_from_the_scans(dataset, harm):
 
 def test_a_newer_format_is_refused(dataset):
     cropped()
-    root = json.loads(Path("data.zarr/zarr.json").read_text())
+    root = json.loads(Path("data.zarr/zarr.json").read_text("utf-8"))
     root["attributes"]["ctprep"]["format"] = 99
     Path("data.zarr/zarr.json").write_text(json.dumps(root))
     for command in (["stats"], ["verify"], ["crop", "--overwrite"]):

@@ -15,7 +15,7 @@ def test_a_private_file_is_private_while_it_is_written():
 
     Path("ids.csv").write_text("old")
     write_atomically("ids.csv", parts(), mode=0o600)
-    assert Path("ids.csv").read_text() == "0o600"
+    assert Path("ids.csv").read_text("utf-8") == "0o600"
     assert stat.S_IMODE(os.stat("ids.csv").st_mode) == 0o600
 
 
@@ -37,4 +37,4 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else():
     Path("file").write_text("old")
     with pytest.raises(TypeError):
         write_atomically("file", [b"new", None])
-    assert os.listdir() == ["file"] and Path("file").read_text() == "old"
+    assert os.listdir() == ["file"] and Path("file").read_text("utf-8") == "old"

@@ -41,6 +41,6 @@ def test_without_flock_crop_works_and_a_second_writer_is_told_the_file(dataset, 
 def test_without_flock_the_lock_of_a_killed_process_is_taken_over(no_flock):
     code = "import filelock, os; lock = filelock.SoftFileLock('lock'); lock.acquire(); os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True)
-    left = Path("lock").read_text()
+    left = Path("lock").read_text("utf-8")
     with locked("lock", BUSY):
-        assert Path("lock").read_text() != left
+        assert Path("lock").read_text("utf-8") != left

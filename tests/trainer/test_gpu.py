@@ -24,7 +24,9 @@ LEARN = TINY | {"backbone": "resnet10t", "size": 64, "slices": 8, "device": "cud
 
 
 def python(*args):
-    result = subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, *map(str, args)], capture_output=True, encoding="utf-8"
+    )
     assert result.returncode == 0, result.stderr
     return result.stderr
 
@@ -74,7 +76,7 @@ def step_without_syncing(store, name):
 )
 def test_models_learn_and_predict_as_on_the_cpu(phantom_store, name, options):
     python("-m", f"train.{name}", "--store", phantom_store, "--out", "run", *flags(LEARN), *options)
-    assert json.loads(Path("run/metrics.json").read_text())["scan_f1"] >= 0.9
+    assert json.loads(Path("run/metrics.json").read_text("utf-8"))["scan_f1"] >= 0.9
     validated = {row["scan"]: float(row["probability"]) for row in read_csv("run/predictions.csv")}
     from train.predict import predict
 
@@ -90,7 +92,7 @@ def test_targets_and_windows_are_learned(findings_store):
     options = ["--target", "*", "--hu-window", "lung", "--hu-window", "bone", "--keep-flagged"]
     options += [*flags(LEARN), "--epochs", 20, "--lr", 1e-3, "--no-augment"]
     python("-m", "train.e2d", "--store", findings_store, "--out", "run", *options)
-    targets = json.loads(Path("run/metrics.json").read_text())["targets"]
+    targets = json.loads(Path("run/metrics.json").read_text("utf-8"))["targets"]
     assert min(targets[name]["scan_auc"] for name in FINDINGS) >= 0.9
 
 

@@ -46,7 +46,7 @@ class WithAuxiliaryOutput(nn.Linear):
 
 
 def test_the_manuals_monai_example_runs_and_a_run_imports_nothing(monkeypatch):
-    section = MANUAL.read_text().partition("## Your own model")[2]
+    section = MANUAL.read_text("utf-8").partition("## Your own model")[2]
     Path("nets.py").write_text(re.search(r"```python\n(.*?)```", section, re.S)[1])
     arguments = re.search(r"python -m train.custom (.*)", section)[1].split()
     for n in range(4):

@@ -108,7 +108,7 @@ def test_the_command_writes_the_challenges_files_and_lists_failures(runs, source
     assert [row["scan"] for row in read_csv("predictions/failures.csv")] == ["ct_scan_3"]
     for name, positive in (("covid", True), ("non-covid", False)):
         expected = [row["scan"] for row in rows if (float(row["probability"]) >= 0.5) == positive]
-        assert Path(f"predictions/{name}.csv").read_text().split() == expected
+        assert Path(f"predictions/{name}.csv").read_text("utf-8").split() == expected
 
     invoke(predict.main, *arguments[:3], "--skip-bad-slices")
     assert [path.name for path in Path("predictions").glob("*.csv")] == ["predictions.csv"]
@@ -151,7 +151,7 @@ def test_evaluation_says_which_scans_chose_the_checkpoint(runs, phantom_store):
         evaluate.main, runs["folds"].folder, "--store", phantom_store, "--split", "Validation"
     )
     assert "played no part" in result.stdout
-    assert json.loads(Path("evaluation/metrics.json").read_text())["scans"] == 16
+    assert json.loads(Path("evaluation/metrics.json").read_text("utf-8"))["scans"] == 16
 
 
 def test_evaluation_refuses_patients_seen_in_training_under_any_name(runs, phantom_store, source):
@@ -196,7 +196,9 @@ def test_the_ablation_builds_its_tables_and_resumes():
     arguments = ("data", *small, "--epochs", 1, "--epochs", "ctnet=2", "--seeds", 1)
     text = invoke(ablate.main, *arguments).stdout
     assert text.count("Phantom result: Scan F1") == 3 and text.count("Published: Scan F1") == 3
-    score = json.loads(Path("ablation/runs/e2d-whole-random-16-seed0/metrics.json").read_text())
+    score = json.loads(
+        Path("ablation/runs/e2d-whole-random-16-seed0/metrics.json").read_text("utf-8")
+    )
     assert (
         f"| Neither step | {100 * score['slice_f1']:.2f} | {100 * score['scan_f1']:.2f} | 80.41 |"
         in text
@@ -236,7 +238,7 @@ def test_commands_remove_and_replace_only_what_they_wrote(runs, source, phantom_
         Path(name).write_text("mine")
     invoke(*predicting)
     assert "--overwrite" in invoke(*predicting, "--challenge", status=2).stderr
-    assert Path("covid.csv").read_text() == Path("failures.csv").read_text() == "mine"
+    assert Path("covid.csv").read_text("utf-8") == Path("failures.csv").read_text() == "mine"
 
     for name, *command in [
         ("predictions.csv", *predicting),
@@ -244,7 +246,7 @@ def test_commands_remove_and_replace_only_what_they_wrote(runs, source, phantom_
         ("explanation.png", explain.main, run, "--scan", SCAN),
     ]:
         Path(name).write_text("mine")
-        assert name in invoke(*command, status=2).stderr and Path(name).read_text() == "mine"
+        assert name in invoke(*command, status=2).stderr and Path(name).read_text("utf-8") == "mine"
         invoke(*command, "--overwrite")
         assert Path(name).read_bytes() != b"mine"
     Path("tables.md").write_text("mine")
@@ -297,7 +299,9 @@ def test_flagged_scans_are_marked_and_unfit_ones_get_no_label(runs):
     assert [name for name, row in rows.items() if not row["label"]] == ["blank", "coronal"]
     for name, flag in (("blank", "no-lung"), ("coronal", "non-axial"), ("torn", "skipped-slices")):
         assert flag in rows[name]["flags"].split() and f"flagged {flag}: {name}" in told
-    listed = [Path("predictions", name).read_text().split() for name in predict.CHALLENGE_FILES]
+    listed = [
+        Path("predictions", name).read_text("utf-8").split() for name in predict.CHALLENGE_FILES
+    ]
     assert sorted(listed[0] + listed[1]) == list(rows) and "2 scans without a label" in told
 
     crop(size=64, k=1, skip_bad_slices=True)

@@ -164,7 +164,7 @@ def test_damaged_sketches_are_an_error(run):
 
 def test_a_run_of_format_1_resumes_and_becomes_format_2():
     shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
-    before = json.loads(Path("run/metrics.json").read_text())
+    before = json.loads(Path("run/metrics.json").read_text("utf-8"))
     Path("run/metrics.json").unlink()
     run = fit("e2d", out="run", device="cpu", optimizer="sgd", **TINY)
     assert run.metrics["confusion"] == before["confusion"]
@@ -172,7 +172,7 @@ def test_a_run_of_format_1_resumes_and_becomes_format_2():
         Path("run/last.safetensors").read_bytes()
         == (FORMAT_1 / "run/last.safetensors").read_bytes()
     )
-    assert json.loads(Path("run/settings.json").read_text())["format"] == 2
+    assert json.loads(Path("run/settings.json").read_text("utf-8"))["format"] == 2
     assert Path("run/sketches.npz").exists()
 
 

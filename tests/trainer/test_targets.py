@@ -74,7 +74,7 @@ def test_predict_evaluate_and_explain_follow_the_targets(run, findings_store):
     arguments = (run.folder, "--store", findings_store, "--split", "val")
     told = invoke(evaluate.main, *arguments, "--by", "Sex", "--by", "age").stdout
     assert "By target" in told and "By sex" in told
-    summary = json.loads(Path("evaluation/metrics.json").read_text())
+    summary = json.loads(Path("evaluation/metrics.json").read_text("utf-8"))
     assert summary["scan_auc"] == pytest.approx(run.metrics["scan_auc"]) and not summary["warnings"]
     assert [group["scans"] for group in summary["by"]["age"].values()] == [8] * 4
     men = summary["by"]["sex"]["M"]
@@ -131,7 +131,7 @@ def test_a_blank_adds_nothing_to_the_loss():
 @pytest.mark.plots
 def test_ct_rates_table_trains_as_it_is(shared):
     labels = shared / "tables" / "ct-rate-labels.csv"
-    header, *rows = csv.reader(labels.read_text().splitlines())
+    header, *rows = csv.reader(labels.read_text("utf-8").splitlines())
     for seed, (name, *_) in enumerate(rows):
         save_nifti(Path("data", *(name.rsplit("_", n)[0] for n in (2, 1)), name), chest(seed))
     crop(labels=labels, layout="{patient}/*/{scan}", k=1)

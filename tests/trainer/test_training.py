@@ -77,7 +77,7 @@ def test_a_run_folder_holds_everything(phantom_store):
     }
     assert all(np.std(Image.open(path)) > 20 for path in Path("runs/e2d").glob("*.png"))
     settings, metrics, split = (
-        json.loads(Path(f"runs/e2d/{name}.json").read_text())
+        json.loads(Path(f"runs/e2d/{name}.json").read_text("utf-8"))
         for name in ("settings", "metrics", "split")
     )
     assert (settings["preprocessing"]["size"], settings["positive"]) == (64, "positive")
@@ -200,7 +200,7 @@ def test_two_processes_validate_each_scan_once(phantom_store):
         [*torchrun, *local, "-m", "train.e2d", *flags(CPU | {"epochs": 2})],
         env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         timeout=300,
     )
     assert result.returncode == 0, result.stderr
@@ -220,7 +220,9 @@ def test_two_processes_validate_each_scan_once(phantom_store):
 def test_ctprep_train_works_beside_a_users_train_py():
     Path("train.py").write_text("raise SystemExit('shadowed')")
     script = Path(sys.executable).with_name("ctprep-train")
-    assert "ablate" in subprocess.run([script, "--help"], capture_output=True, text=True).stdout
+    assert (
+        "ablate" in subprocess.run([script, "--help"], capture_output=True, encoding="utf-8").stdout
+    )
     for name in ctprep_train.list_commands(None):
         assert "--overwrite" in invoke(ctprep_train, name, "--help").stdout
 
@@ -233,7 +235,7 @@ def test_a_command_without_torch_gives_the_install_hint(name):
     )
     arguments = {"ablate": ["scans"], "custom": ["--model", "a:b"]}.get(name, [])
     result = subprocess.run(
-        [sys.executable, "-c", code, *arguments], capture_output=True, text=True
+        [sys.executable, "-c", code, *arguments], capture_output=True, encoding="utf-8"
     )
     assert result.returncode == 2 and "pip install '.[train]'" in result.stderr
     assert "Traceback" not in result.stderr
