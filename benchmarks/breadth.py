@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import simplejpeg
 
-from benchmarks.timing import CTPREP, Timing, print_header, print_row, timed
+from benchmarks.timing import CTPREP, FLOOR, Timing, print_header, print_row, timed
 from ctprep.phantom import Phantom
 
 # Short and small, so that the cost of a scan is not hidden by that of its pixels.
@@ -117,12 +117,12 @@ def time_shapes(scratch: Path) -> None:
         timings = []
         crop = [*CTPREP, "crop", source, "--store", out]
         for command, cores in (
-            ([sys.executable, "-m", "benchmarks.peers", "decode", source, out], 1),
+            ([*FLOOR, "jpeg", source, scans * slices], 1),
             (crop, 1),
             (crop, 2),
         ):
             timings.append(timed(*command, cores=cores))
-            shutil.rmtree(out)
+            shutil.rmtree(out, ignore_errors=True)
         floor, one, two = timings
         print_row(
             f"{scans:,} × {slices:,} slices of {size} px",

@@ -2,89 +2,73 @@
 
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import click
-from distributed import SubprocessCluster
 
-from benchmarks.timing import CTPREP, SHARED, Timing, print_header, print_row, timed
+from benchmarks.inputs import kept, label
+from benchmarks.rounds import STORED, Plan, Row, compare, folders, options
+from benchmarks.timing import CTPREP, FLOOR, PEER, SHARED
 
-PEER = [sys.executable, "-m", "benchmarks.peers"]
-RATIOS = {
-    "crop against decoding": ("crop", "decode only"),
-    "MONAI against crop": ("MONAI", "crop"),
-    "TorchIO against crop": ("TorchIO", "crop"),
-    "one core against two": ("crop", "two cores"),
-    "two cores against Dask on the same two": ("two cores", "Dask"),
-    "a rerun against the first run": ("rerun", "two cores"),
-    "lungs against ssfl, both at alpha 1": ("lungs", "ssfl, alpha 1"),
-    "lungs against ssfl, both at alpha 0.5": ("lungs, alpha 0.5", "crop"),
-}
+LUNGS = ("--method", "lungs")
 
 
-@contextmanager
-def dask_address() -> Iterator[str]:
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with SubprocessCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        cluster.wait_for_workers(2)
-        yield cluster.scheduler_address
+def link_stacks(scans: Path, slices: int, folder: Path) -> None:
+    total = 0
+    while total < slices:
+        for scan in sorted(scans.resolve().iterdir()):
+            (folder / f"{scan.name}-{total}").symlink_to(scan)
+            total += len([*scan.glob("*.jpg")])
+
+
+def copy_images(scans: Path, count: int, folder: Path) -> None:
+    for number, path in enumerate(islice(cycle(sorted(scans.glob("*/*.jpg"))), count)):
+        shutil.copyfile(path, folder / f"{number}.jpg")
+
+
+def rows(stacks: Path, slices: int, out: Path) -> dict[str, Row]:
+    scans = len([*stacks.iterdir()])
+    crop, stored = [*CTPREP, "crop", stacks, "--store", out], (STORED, scans)
+    peer = partial(Row, against="crop", writes=("*.npy", scans), is_slow=True)
+    return {
+        "decoding": Row([*FLOOR, "jpeg", stacks, slices]),
+        "crop": Row(crop, "decoding", stored),
+        "two cores": Row(crop, "crop", stored, cores=2),
+        "rerun": Row(crop, "two cores", stored, cores=2, is_rerun=True),
+        "Dask": Row(crop, "two cores", stored, cores=2, is_slow=True, is_on_dask=True),
+        "lungs, alpha 0.5": Row([*crop, *LUNGS, "--alpha", 0.5], "crop", stored, is_slow=True),
+        "ssfl, alpha 1": Row([*crop, "--alpha", 1], "crop", stored, is_slow=True),
+        "lungs, alpha 1": Row([*crop, *LUNGS], "ssfl, alpha 1", stored, is_slow=True),
+        "MONAI": peer([*PEER, "monai", stacks, out]),
+        "TorchIO": peer([*PEER, "torchio", stacks, out]),
+        "import click": Row([sys.executable, "-c", "import click"]),
+        "help": Row([*CTPREP, "--help"], "import click"),
+    }
 
 
 @click.command()
 @click.option("--scans", type=Path, default=SHARED / "jpeg-scans", help="Folders of 0.jpg, 1.jpg…")
-@click.option("--slices", default=20_000, help="The scans are repeated up to this many slices.")
-@click.option("--repeats", default=3, help="Of the first four runs; the best counts.")
-@click.option("--only", multiple=True, help="Names of runs.")
-def main(scans: Path, slices: int, repeats: int, only: tuple[str, ...]) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        source, out = Path(scratch, "source"), Path(scratch, "out")
-        source.mkdir()
-        total = 0
-        while total < slices:
-            for scan in sorted(scans.resolve().iterdir()):
-                (source / f"{scan.name}-{total}").symlink_to(scan)
-                total += len(list(scan.glob("*.jpg")))
-
-        crop = [*CTPREP, "crop", source, "--store", out]
-        runs = {  # the command, and its cores
-            "decode only": ([*PEER, "decode", source, out], 1),
-            "crop": (crop, 1),
-            "two cores": (crop, 2),
-            "rerun": (crop, 2),
-            "Dask": (crop, 2),
-            "ssfl, alpha 1": ([*crop, "--alpha", 1], 1),
-            "lungs": ([*crop, "--method", "lungs"], 1),
-            "lungs, alpha 0.5": ([*crop, "--method", "lungs", "--alpha", 0.5], 1),
-            "MONAI": ([*PEER, "monai", source, out], 1),
-            "TorchIO": ([*PEER, "torchio", source, out], 1),
-        }
-        best: dict[str, Timing] = {}
-        for name in [*runs][:4] * repeats + [*runs][4:]:  # in turns, so a busy moment hurts all
-            if only and name not in only:
-                continue
-            if name != "rerun":
-                shutil.rmtree(out, ignore_errors=True)
-            command, cores = runs[name]
-            with ExitStack() as stack:
-                more = (
-                    ["--scheduler", stack.enter_context(dask_address())] if name == "Dask" else []
-                )
-                timing = timed(*command, *more, cores=cores)
-            best[name] = min(timing, best.get(name, timing))
-
-    print_header(f"{total:,} slices", "ms a slice", "peak MB, parent", "worker")
-    for name, (seconds, parent, worker) in best.items():
-        print_row(name, f"{1000 * seconds / total:.3f}", f"{parent:.0f}", f"{worker:.0f}")
-    print_header("time of", "ratio")
-    for title, (first, second) in RATIOS.items():
-        if first in best and second in best:
-            print_row(title, f"{best[first].seconds / best[second].seconds:.3f}")
-    bare = min(timed(sys.executable, "-c", "import click").seconds for _ in range(10))
-    usage = min(timed(*CTPREP, "--help").seconds for _ in range(10))
-    print_row("--help against `import click`", f"{usage / bare:.2f}")
+@click.option("--slices", default=10_000, help="The scans are repeated up to this many slices.")
+@click.option("--single-images", "singles", type=int, help="Instead, this many lone pictures.")
+@options()
+def main(scans: Path, slices: int, singles: int | None, work: Path | None, **plan: Any) -> None:
+    with folders(work) as (work, scratch):
+        out, name = scratch / "out", label([scans])
+        if singles:
+            source = kept(work / f"{name}-{singles}-single", partial(copy_images, scans, singles))
+            crop = [*CTPREP, "crop", source, "--store", out, "--single-images"]
+            found = {
+                "decoding": Row([*FLOOR, "jpeg", source, singles]),
+                "crop": Row(crop, "decoding", (STORED, singles)),
+            }
+            compare("single images", singles, found, out, Plan(**plan))
+        else:
+            source = kept(work / f"{name}-{slices}", partial(link_stacks, scans, slices))
+            total = len([*source.glob("*/*.jpg")])
+            compare("JPEG stacks", total, rows(source, total, out), out, Plan(**plan))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """What `crop` is compared with. Usage: python -m benchmarks.peers TOOL SOURCE OUT
 
-`decode` only reads and decodes. `monai` and `torchio` load each scan, crop it to the foreground,
-keep the middle half, resize it to 384 × 384 and save it as uint8.
+`monai` and `torchio` load each scan, crop it to the foreground, keep the middle half, resize it to
+384 × 384 and save it as uint8. Those that end in `_1mm` read each DICOM series, resample it
+linearly to 1 mm, and save it uncompressed as int16. nnU-Net resamples and normalises as it likes.
 """
 
+import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +18,6 @@ GREY_THRESHOLD, HU_THRESHOLD = 100, -562
 
 def jpegs(scan: Path) -> list[str]:
     return [str(path) for path in sorted(scan.glob("*.jpg"), key=lambda path: int(path.stem))]
-
-
-def decode(scans: list[Path], out: Path) -> None:
-    import simplejpeg
-
-    for scan in scans:
-        for path in jpegs(scan):
-            with open(path, "rb") as file:
-                simplejpeg.decode_jpeg(file.read(), "GRAY")
 
 
 def save(path: Path, values: np.ndarray, is_grey: bool) -> None:
@@ -70,9 +64,87 @@ def torchio(scans: list[Path], out: Path) -> None:
         save(out / str(number), image.numpy(), bool(files))
 
 
+def read_series(folder: Path) -> Any:
+    import SimpleITK
+
+    names = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder))
+    return SimpleITK.ReadImage(names, SimpleITK.sitkInt16)
+
+
+def simpleitk_1mm(scans: list[Path], out: Path) -> None:
+    import SimpleITK
+
+    for number, scan in enumerate(scans):
+        image = read_series(scan)
+        size = [round(n * mm) for n, mm in zip(image.GetSize(), image.GetSpacing(), strict=True)]
+        grid = image.GetOrigin(), (1, 1, 1), image.GetDirection()
+        image = SimpleITK.Resample(image, size, SimpleITK.Transform(), SimpleITK.sitkLinear, *grid)
+        SimpleITK.WriteImage(image, out / f"{number}.nii")
+
+
+def monai_1mm(scans: list[Path], out: Path) -> None:
+    from monai import transforms
+
+    load = transforms.LoadImage(image_only=True, ensure_channel_first=True)
+    resample = transforms.Spacing(1.0, mode="bilinear", dtype=np.float32)  # float64 is slower
+    write = transforms.SaveImage(output_ext=".nii", output_dtype=np.int16, print_log=False)
+    for number, scan in enumerate(scans):
+        write(resample(load(scan)), filename=out / str(number))
+
+
+def torchio_1mm(scans: list[Path], out: Path) -> None:
+    import torchio as tio
+
+    resample = tio.Resample(1, image_interpolation="linear")
+    for number, scan in enumerate(scans):
+        image = resample(tio.ScalarImage(scan))
+        image.set_data(image.data.short())
+        image.save(out / f"{number}.nii")
+
+
+def nnunet_1mm(scans: list[Path], out: Path) -> None:
+    """With the settings that its planner gives to CT. It reads no DICOM, so SimpleITK does."""
+    import SimpleITK
+    from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
+    from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+    settings = {
+        "spacing": [1.0, 1.0, 1.0],
+        "normalization_schemes": ["CTNormalization"],
+        "use_mask_for_norm": [False],
+        "architecture": {},
+    }
+    for kind, order in (("data", 3), ("seg", 1)):
+        how = {"is_seg": kind == "seg", "order": order, "order_z": 0, "force_separate_z": None}
+        settings[f"resampling_fn_{kind}"] = "resample_data_or_seg_to_shape"
+        settings[f"resampling_fn_{kind}_kwargs"] = how
+    hu = {"mean": -500, "std": 400, "percentile_00_5": -1024, "percentile_99_5": 400}
+    plans = PlansManager(
+        {
+            "transpose_forward": [0, 1, 2],
+            "foreground_intensity_properties_per_channel": {"0": hu},
+            "configurations": {"3d_fullres": settings},
+        }
+    )
+    configuration, preprocessor = plans.get_configuration("3d_fullres"), DefaultPreprocessor(False)
+    for number, scan in enumerate(scans):
+        image = read_series(scan)
+        data, facts = (
+            SimpleITK.GetArrayFromImage(image)[None],
+            {"spacing": image.GetSpacing()[::-1]},
+        )
+        done = preprocessor.run_case_npy(data, None, facts, plans, configuration, {})
+        np.save(out / str(number), done[0])
+
+
+def scans_in(source: Path) -> list[Path]:
+    """The DICOM series in patients' folders, or else all that lies directly in `source`."""
+    return sorted(source.glob("*/series-*")) or sorted(source.iterdir())
+
+
 if __name__ == "__main__":
     tool, source, out = sys.argv[1:]
-    Path(out).mkdir()
-    {"decode": decode, "monai": monai, "torchio": torchio}[tool](
-        sorted(Path(source).iterdir()), Path(out)
-    )
+    # More threads than cores would slow them down.
+    threads = str(len(os.sched_getaffinity(0)))
+    os.environ.update(OMP_NUM_THREADS=threads, ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS=threads)
+    globals()[tool](scans_in(Path(source)), Path(out))

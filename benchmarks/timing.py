@@ -7,7 +7,9 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +18,11 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 CTPREP = [sys.executable, "-m", "ctprep"]
+PEER = [sys.executable, "-m", "benchmarks.peers"]
+FLOOR = [sys.executable, "-m", "benchmarks.floors"]
 
 # As an install does, even where Python is told to write no bytecode.
-for package in ("ctprep", "train"):
+for package in ("ctprep", "train", "benchmarks"):
     compileall.compile_dir(ROOT / package, quiet=1)
 
 
@@ -40,12 +44,14 @@ def timed(*command: object, cores: int | None = None, ok: tuple[int, ...] = (0,)
     done = threading.Event()
 
     def watch(pid: int) -> None:
-        pause = 0.02
-        while not done.wait(pause):
-            pause = min(0.5, pause * 1.3)
+        # The parent may peak just before it ends. Looking for its children costs far more.
+        for tick in count(1):
+            if done.wait(0.02):
+                return
             with suppress(psutil.Error, OSError, IndexError):
-                for each in [pid, *(child.pid for child in psutil.Process(pid).children())]:
-                    peaks[each] = _peak_mb(each)
+                peaks[pid] = _peak_mb(pid)
+                for child in psutil.Process(pid).children() if tick % 20 == 0 else ():
+                    peaks[child.pid] = _peak_mb(child.pid)
 
     os.sync()  # so that no run pays for the last one's writes
     with tempfile.TemporaryFile("w+") as log:
@@ -65,6 +71,17 @@ def timed(*command: object, cores: int | None = None, ok: tuple[int, ...] = (0,)
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
     return Timing(seconds, peaks.pop(process.pid, 0), max(peaks.values(), default=0))
+
+
+@contextmanager
+def on_dask() -> Iterator[list[str]]:
+    """The options that send `crop` to a new cluster of two workers."""
+    from distributed import SubprocessCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with SubprocessCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        cluster.wait_for_workers(2)
+        yield ["--scheduler", cluster.scheduler_address]
 
 
 def print_row(*cells: object) -> None:
