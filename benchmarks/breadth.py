@@ -1,15 +1,20 @@
-"""Every command and public call at 1, 2,000 and 20,000 scans, and on awkward shapes."""
+"""Every command and public call: on real scans beside its floor, at three sizes, on odd shapes."""
 
 import shutil
 import sys
-import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 import simplejpeg
 
+from benchmarks.inputs import LIDC, Dicom
+from benchmarks.rounds import Plan, folders, options
+from benchmarks.store_jobs import time_jobs
 from benchmarks.timing import CTPREP, FLOOR, Timing, print_header, print_row, timed
 from ctprep.phantom import Phantom
+
+PARTS = ("jobs", "sizes", "shapes")
 
 # Short and small, so that the cost of a scan is not hidden by that of its pixels.
 SHORT = ("--slices", 4, "--size", 128)
@@ -60,6 +65,15 @@ def commands(folder: Path, scans: int, run: Path) -> dict[str, list[object]]:
         "verify": [*CTPREP, "verify", *at],
         "check": [*CTPREP, "check", *at],
         "report": [*CTPREP, "report", *at, "--out", folder / "report"],
+        "export": [*CTPREP, "export", *at, "--out", folder / "export"],
+        "restore": [
+            *CTPREP,
+            "restore",
+            folder / "export/images",
+            *at,
+            "--out",
+            folder / "restored",
+        ],
         "ctprep.open": python("ctprep.open(store)", store=store),
         "sample and read all": python(READ_ALL, store=store),
         "ctprep.RawScans": python(IN_MEMORY, source=source),
@@ -104,7 +118,7 @@ def time_sizes(scratch: Path, sizes: list[int]) -> None:
 
 def time_shapes(scratch: Path) -> None:
     print_header("one core", "crop, s", "× decoding", "peak MB", "allowed MB", "two cores' gain")
-    for scans, slices, size in ((1, 300, 512), (1, 1600, 512), (4, 300, 1024), (2000, 1, 512)):
+    for scans, slices, size in ((1, 300, 512), (1, 1600, 512), (4, 300, 1024)):
         source, out = scratch / f"{slices}-{size}", scratch / "out"
         phantom = Phantom(0, positive=True, slices=min(slices, 100), size=size)
         files = [simplejpeg.encode_jpeg(s[..., None], 95, "GRAY", "Gray") for s in phantom.volume()]
@@ -135,14 +149,33 @@ def time_shapes(scratch: Path) -> None:
 
 
 @click.command()
+@click.option(
+    "--part",
+    "parts",
+    type=click.Choice(PARTS),
+    multiple=True,
+    default=PARTS,
+    help="--only, --skip, --rounds and --cpu apply to `jobs`.",
+)
 @click.option("--scans", "sizes", multiple=True, default=[1, 2000, 20_000], help="Two or more.")
-@click.option("--only", type=click.Choice(["sizes", "shapes"]))
-def main(sizes: tuple[int, ...], only: str | None) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        if only != "shapes":
-            time_sizes(Path(scratch), sorted(sizes))
-        if only != "sizes":
-            time_shapes(Path(scratch))
+@click.option("--series", type=Path, multiple=True, help="For `jobs`: a patient's zip or folder.")
+@click.option("--slices", default=1000, help="The series are repeated up to this many slices.")
+@options()
+def main(
+    parts: tuple[str, ...],
+    sizes: tuple[int, ...],
+    series: tuple[Path, ...],
+    slices: int,
+    work: Path | None,
+    **plan: Any,
+) -> None:
+    with folders(work) as (work, scratch):
+        if "jobs" in parts:
+            time_jobs(Dicom.repeated(work, series or [LIDC], slices), scratch, Plan(**plan))
+        if "sizes" in parts:
+            time_sizes(scratch, sorted(sizes))
+        if "shapes" in parts:
+            time_shapes(scratch)
 
 
 if __name__ == "__main__":
