@@ -49,11 +49,15 @@ class Labels:
             for mask in masks:
                 block = scan.read_mask(mask, indices)
                 marked = block != 0
-                if not self.later_mask_wins and (taken := merged[marked]).any():
+                may_clash = mask != masks[0] and not self.later_mask_wins
+                if may_clash and (taken := merged[marked]).any():
                     raise self._overlap(int(taken.max()), mask)
                 values = sorted(self.of_value[mask])
                 labels = np.array([self.of_value[mask][value] for value in values], merged.dtype)
-                merged[marked] = labels[np.searchsorted(values, block[marked])]
+                if len(labels) == 1:  # most masks, and far faster
+                    merged[marked] = labels[0]
+                else:
+                    merged[marked] = labels[np.searchsorted(values, block[marked])]
             yield merged
 
     def _overlap(self, label: int, second: str) -> ScanError:

@@ -72,7 +72,12 @@ def block_indices(scan: Scan) -> Iterator[np.ndarray]:
 
 def _values(scan: Scan, mask: str) -> list[int]:
     blocks = (scan.read_mask(mask, indices) for indices in block_indices(scan))
-    return sorted({value for block in blocks for value in np.unique(block[block != 0]).tolist()})
+    found = set()
+    for voxels in map(np.ravel, blocks):
+        # A mask has long runs of one value, so the last voxel of each run is enough.
+        ends = voxels[:-1][voxels[:-1] != voxels[1:]]
+        found |= {*np.unique(ends).tolist(), int(voxels[-1])}
+    return sorted(found - {0})
 
 
 def _spacing(scan: Scan) -> list[float] | None:
