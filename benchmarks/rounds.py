@@ -14,6 +14,7 @@ from statistics import median
 
 import click
 
+from benchmarks.floors import paths, read
 from benchmarks.timing import Timing, on_dask, print_header, print_row, timed
 
 STORED = "scans/*/0/c.*"  # one file for each scan in a store
@@ -81,10 +82,15 @@ def folders(work: Path | None) -> Iterator[tuple[Path, Path]]:
 def measure(rows: Mapping[str, Row], out: Path, plan: Plan) -> dict[str, list[Timing]]:
     """Each row's timing in each round. `out` is where the rows write."""
     timings: dict[str, list[Timing]] = {}
+    warm = {out}
     for number in range(plan.rounds):
         for name, row in plan.chosen(rows).items():
             if number and row.is_slow:
                 continue
+            for folder in _inputs(row) - warm:  # or the first row would pay for the disk
+                warm.add(folder)
+                for path in paths(str(folder)):
+                    read(path)
             if not row.is_rerun:
                 shutil.rmtree(out, ignore_errors=True)
                 if row.starts_from:
@@ -99,6 +105,10 @@ def measure(rows: Mapping[str, Row], out: Path, plan: Plan) -> dict[str, list[Ti
                     raise SystemExit(f"{name} wrote {found} of {expected} files like {pattern}")
             click.echo(f"{name}: {timings[name][-1].seconds:.2f} s", err=True)
     return timings
+
+
+def _inputs(row: Row) -> set[Path]:
+    return set() if callable(row.command) else {p for p in row.command if isinstance(p, Path)}
 
 
 def _run(row: Row, cpu: bool) -> Timing:
