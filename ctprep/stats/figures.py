@@ -3,19 +3,23 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ctprep.errors import CtprepError
+from ctprep.stats.census import Census, Members, field_of
+from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
 from ctprep.support.columns import column_among
 from ctprep.support.text import natural_key
 from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, class_order
 
 Row = dict[str, Any]
-Group = tuple[str, list[Scan]]
+Group = tuple[str, Members]
 
 SPLIT_TITLES = {TRAIN: "Training", VAL: "Validation"}
 FIGURES = tuple(
@@ -23,34 +27,40 @@ FIGURES = tuple(
     for what in ("area", "length", "volume")
     for when in ("before", "after", "removed")
 )
+MASK_FIGURES = ("voxels", "millilitres", "cut")
 PUBLISHED = ("cov19-ct-db",)
 NO_VALUE = "(none)"
 
 
 def table1(scans: Iterable[Scan], *, by: str | None = None) -> list[Row]:
     """One row a group: the paper's groups, or one for each value of the column `by`."""
-    scans = list(scans)
-    groups = _paper_groups(scans) if by is None else column_groups(scans, by)
-    return [summarise(name, members) for name, members in groups if members]
+    census = Census(scans)
+    return rows_of(census, None if by is None else column_groups(census, by))
 
 
-def summarise(name: str, scans: Sequence[Scan]) -> Row:
-    entries = [scan.entry for scan in scans]
-    slices = sum(entry.slices for entry in entries)
-    area_before = sum(entry.image_pixels for entry in entries) / slices
-    area_after = sum(entry.box_pixels for entry in entries) / slices
-    length_before = slices / len(entries)
-    length_after = sum(entry.kept for entry in entries) / len(entries)
+def rows_of(census: Census, groups: list[Group] | None) -> list[Row]:
+    """Without `groups`, the paper's."""
+    groups = groups or _paper_groups(census)
+    return [_summarise(name, census, members) for name, members in groups if len(members)]
+
+
+def _summarise(name: str, census: Census, members: Members) -> Row:
+    lengths, kept = census.slices[members], census.kept[members]
+    scans, slices = len(members), int(lengths.sum())
+    area_before = int(census.image_pixels[members].sum()) / slices
+    area_after = int(census.box_pixels[members].sum()) / slices
+    length_before = slices / scans
+    length_after = int(kept.sum()) / scans
     return {
         "group": name,
-        "scans": len(entries),
+        "scans": scans,
         "slices": slices,
         "area_before": area_before,
         "area_after": area_after,
-        "area_removed": math.fsum(entry.shares_removed for entry in entries) / slices,
+        "area_removed": math.fsum(census.shares_removed[members].tolist()) / slices,
         "length_before": length_before,
         "length_after": length_after,
-        "length_removed": math.fsum(1 - e.kept / e.slices for e in entries) / len(entries),
+        "length_removed": math.fsum((1 - kept / lengths).tolist()) / scans,
         "volume_before": area_before * length_before,
         "volume_after": area_after * length_after,
         "volume_removed": 1 - (area_after * length_after) / (area_before * length_before),
@@ -59,42 +69,44 @@ def summarise(name: str, scans: Sequence[Scan]) -> Row:
 
 def mask_volumes(scans: Iterable[Scan]) -> list[Row]:
     """One row for each mask of each scan: its size in the source, and the share cut off."""
+    scans = scans if isinstance(scans, Store) else list(scans)
     return [
-        {"scan": scan.id, "mask": name}
-        | {key: scan.entry.masks[name][key] for key in ("voxels", "millilitres", "cut")}
-        for scan in scans
-        for name in scan.masks
+        {"scan": scan_id, "mask": name} | {key: masks[name][key] for key in MASK_FIGURES}
+        for scan_id, masks in zip(field_of(scans, "id"), field_of(scans, "masks"), strict=True)
+        for name in sorted(masks)
     ]
 
 
-def classes_in(scans: Iterable[Scan]) -> list[str]:
+def classes_in(labels: Iterable[str | None]) -> list[str]:
     """The labels in use: positive, negative, then any others."""
-    return sorted(class_order(scan.label for scan in scans), key=lambda name: name != POSITIVE)
+    return sorted(class_order(labels), key=lambda name: name != POSITIVE)
 
 
 def class_title(label: str) -> str:
     return label.capitalize() if label in (POSITIVE, NEGATIVE) else label
 
 
-def split_groups(scans: list[Scan]) -> list[Group]:
+def split_groups(census: Census) -> list[Group]:
     """Total covers every scan outside the test split."""
+    everyone, splits = census.everyone, census.splits
+    testing = splits.select(everyone, TEST)
     return [
-        *((title, [s for s in scans if s.split == split]) for split, title in SPLIT_TITLES.items()),
-        ("Total", [scan for scan in scans if scan.split != TEST]),
-        ("Testing", [scan for scan in scans if scan.split == TEST]),
+        *((title, splits.select(everyone, split)) for split, title in SPLIT_TITLES.items()),
+        ("Total", np.delete(everyone, testing)),
+        ("Testing", testing),
     ]
 
 
-def _paper_groups(scans: list[Scan]) -> list[Group]:
-    classes = classes_in(scans)
+def _paper_groups(census: Census) -> list[Group]:
+    classes = classes_in(census.labels.values)
 
-    def by_class(title: str, members: list[Scan]) -> list[Group]:
+    def by_class(title: str, members: Members) -> list[Group]:
         return [
-            (f"{title} {class_title(label)}", [scan for scan in members if scan.label == label])
+            (f"{title} {class_title(label)}", census.labels.select(members, label))
             for label in classes
         ]
 
-    training, validation, total, testing = split_groups(scans)
+    training, validation, total, testing = split_groups(census)
     return [
         training,
         *by_class(*training),
@@ -106,7 +118,8 @@ def _paper_groups(scans: list[Scan]) -> list[Group]:
     ]
 
 
-def column_groups(scans: list[Scan], column: str) -> list[Group]:
+def column_groups(census: Census, column: str) -> list[Group]:
+    scans = census.scans
     known = ["label", "split", "patient", *sorted({name for s in scans for name in s.columns})]
     if (stored := column_among(column, known)) is None:
         raise CtprepError(
@@ -114,10 +127,10 @@ def column_groups(scans: list[Scan], column: str) -> list[Group]:
             "Add columns with `ctprep crop --labels FILE`"
         )
     groups = defaultdict(list)
-    for scan in scans:
-        groups[scan.value(stored) or NO_VALUE].append(scan)
+    for position, scan in enumerate(scans):
+        groups[scan.value(stored) or NO_VALUE].append(position)
     order = sorted(groups, key=lambda value: (value == NO_VALUE, natural_key(value)))
-    return [*((value, groups[value]) for value in order), ("All", scans)]
+    return [*((value, np.array(groups[value])) for value in order), ("All", census.everyone)]
 
 
 def load_table(name: str) -> list[Row]:

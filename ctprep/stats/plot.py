@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ctprep.errors import CtprepError
+from ctprep.stats.census import Census
 from ctprep.stats.figures import class_title, classes_in
 from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
@@ -22,14 +23,16 @@ def plot_stats(store: Store, path: str) -> None:
         raise CtprepError(f"{path}: give the plot a name that ends in .png, .svg or .pdf")
     figure = Figure(figsize=(11, 4), layout="constrained")
     curves, lengths = figure.subplots(1, 2)
-    counts: dict[str, list[int]] = {}
-    for label in [*classes_in(store), None]:
-        if scans := [scan for scan in store if scan.label == label]:
-            _draw_areas(curves, scans[:: -(-len(scans) // MOST_CURVES)], f"C{len(counts)}")
-            name = f"{class_title(label) if label else 'Unlabelled'} ({len(scans):,})"
-            counts[name] = [scan.entry.slices for scan in scans]
+    census = Census(store)
+    counts: dict[str, np.ndarray] = {}
+    for label in [*classes_in(census.labels.values), None]:
+        if len(members := census.labels.select(census.everyone, label)):
+            drawn = members[:: -(-len(members) // MOST_CURVES)].tolist()
+            _draw_areas(curves, [store[position] for position in drawn], f"C{len(counts)}")
+            name = f"{class_title(label) if label else 'Unlabelled'} ({len(members):,})"
+            counts[name] = census.slices[members]
     lengths.hist(list(counts.values()), 20, stacked=True)
-    windows = np.median([np.divide(scan.window, scan.entry.slices) for scan in store], axis=0)
+    windows = np.median(np.array([*store.field("window")]) / census.slices[:, None], axis=0)
     curves.axvspan(*windows, color="0.9", zorder=0, label="Median kept window")
     curves.set(title="Lung area: median and quartiles", xlim=(0, 1), ylim=(0, None))
     curves.set(xlabel="Position in the scan (0 is the head)", ylabel="Thousand pixels")

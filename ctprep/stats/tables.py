@@ -1,15 +1,16 @@
 """Tables 1 and 2 in the paper's layout."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from operator import itemgetter
 from pathlib import PurePath
 from statistics import median
 
 from ctprep.errors import CtprepError
 from ctprep.stats import figures
-from ctprep.stats.figures import FIGURES, SPLIT_TITLES, Row
+from ctprep.stats.census import Census, Members
+from ctprep.stats.figures import FIGURES, MASK_FIGURES, SPLIT_TITLES, Group, Row
 from ctprep.store.reader import Store
-from ctprep.store.scan import Scan
 from ctprep.support.tables import Table, to_csv
 from ctprep.support.vocabulary import TEST
 
@@ -34,7 +35,7 @@ def render_stats(
         return _render_masks(store, style)
     if style not in ("json", "csv"):
         return "\n\n".join(table.render(style) for table in tables(store, by, compare))
-    return _plain_rows(_rows(store, by, compare), style)
+    return _plain_rows(_compared(figures.rows_of(*_grouped(store, by)), compare), style)
 
 
 def _plain_rows(rows: list[Row], style: str) -> str:
@@ -63,17 +64,22 @@ def _render_masks(store: Store, style: str) -> str:
 
 def tables(store: Store, by: str | None = None, compare: str | None = None) -> list[Table]:
     note = PUBLISHED_NOTE if compare in figures.PUBLISHED else ""
+    census, groups = _grouped(store, by)
     return [
-        table_1(store, _rows(store, by, compare), by=by, note=note),
-        table_2(list(store), by=by),
-        *([mask_table(masks)] if (masks := figures.mask_volumes(store)) else []),
+        table_1(store, _compared(figures.rows_of(census, groups), compare), by=by, note=note),
+        table_2(census, groups, by=by),
+        *([masks] if (masks := mask_table(store)) else []),
     ]
 
 
-def _rows(store: Store, by: str | None, compare: str | None) -> list[Row]:
+def _grouped(store: Store, by: str | None) -> tuple[Census, list[Group] | None]:
     if not len(store):
         raise CtprepError(f"{store.path} holds no scans; add some with `ctprep crop`")
-    rows = figures.table1(store, by=by)
+    census = Census(store)
+    return census, None if by is None else figures.column_groups(census, by)
+
+
+def _compared(rows: list[Row], compare: str | None) -> list[Row]:
     return (
         _interleaved(rows, figures.load_table(compare), PurePath(compare).stem) if compare else rows
     )
@@ -121,36 +127,43 @@ def table_1(store: Store, rows: list[Row], *, by: str | None = None, note: str =
     )
 
 
-def table_2(scans: list[Scan], *, by: str | None = None) -> Table:
-    classes: list[str | None] = [*figures.classes_in(scans)]
-    if classes and any(scan.label is None and (by or scan.split != TEST) for scan in scans):
+def table_2(census: Census, groups: list[Group] | None, *, by: str | None = None) -> Table:
+    labels = census.labels
+    classes: list[str | None] = [*figures.classes_in(labels.values)]
+    unlabelled = labels.select(census.everyone, None)
+    if classes and len(unlabelled) > (0 if by else len(census.splits.select(unlabelled, TEST))):
         classes.append(None)
 
-    def counts(members: Sequence[Scan]) -> list[str]:
-        parts = [*([s for s in members if s.label == label] for label in classes), members]
-        numbers = [*map(len, parts), *(sum(s.entry.slices for s in part) for part in parts)]
+    def counts(members: Members) -> list[str]:
+        parts = [*(labels.select(members, label) for label in classes), members]
+        numbers = [*map(len, parts), *(int(census.slices[part].sum()) for part in parts)]
         return [f"{number:,}" if number else "-" for number in numbers]
 
-    groups = figures.column_groups(scans, by) if by else figures.split_groups(scans)
+    groups = groups or figures.split_groups(census)
     names = [figures.class_title(label) if label else "Unlabelled" for label in classes] + ["Total"]
     return Table(
         "Table 2: scans and slices",
         [by or "", *names, *names],
-        [[name, *counts(members)] for name, members in groups if members],
+        [[name, *counts(members)] for name, members in groups if len(members)],
         spans=["", *["Scans"] * len(names), *["Slices"] * len(names)],
     )
 
 
-def mask_table(rows: list[Row]) -> Table:
-    """Over the scans in which each mask marks something."""
+def mask_table(store: Store) -> Table | None:
+    """Over the scans in which each mask marks something. None where the store has no masks."""
+    by_name, figures_of = defaultdict(list), itemgetter(*MASK_FIGURES)
+    for masks in filter(None, store.field("masks")):
+        for name, mask in masks.items():
+            by_name[name].append(figures_of(mask))
+    if not by_name:
+        return None
     lines = []
-    for name in sorted({row["mask"] for row in rows}):
-        own = [row for row in rows if row["mask"] == name]
-        marked = [row for row in own if row["voxels"]]
-        volumes = [row["millilitres"] for row in marked if row["millilitres"] is not None]
+    for name, own in sorted(by_name.items()):
+        marked = [count for count, _, _ in own if count]
+        volumes = [volume for count, volume, _ in own if count and volume is not None]
         spread = [f"{f(volumes):,.2f}" if volumes else "-" for f in (min, median, max)]
-        voxels = f"{median(row['voxels'] for row in marked):,.0f}" if marked else "-"
-        counts = (len(own), len(own) - len(marked), sum(row["cut"] > 0 for row in own))
+        voxels = f"{median(marked):,.0f}" if marked else "-"
+        counts = (len(own), len(own) - len(marked), sum(cut > 0 for _, _, cut in own))
         lines.append([name, *(f"{count:,}" for count in counts), voxels, *spread])
     return Table(
         "Masks, as they are in the sources",

@@ -1,18 +1,25 @@
 """Which scans a store holds: its index, completed from the scans themselves where it is behind."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from ctprep.store import layout
 from ctprep.store.files import Files
+from ctprep.store.index import Index, read_index
 from ctprep.store.records import Entry
 
 
 @dataclass
 class Catalog:
-    entries: dict[str, Entry]  # by id
-    unfinished: list[str]  # keys of scans that a run began, or planned, and did not commit
-    damaged: dict[str, str]  # key to cause, for scans that are known only by a damaged record
-    current: bool  # whether the index on disk says all this
+    index: Index = field(default_factory=Index)
+    unfinished: list[str] = field(default_factory=list)  # keys of scans planned and not committed
+    damaged: dict[str, str] = field(default_factory=dict)  # key to cause, where only that is known
+    current: bool = False  # whether the index on disk says all this, in this format
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """By id. This decodes the whole index."""
+        return {entry.id: entry for part in self.index.parts for entry in part.entries}
 
 
 def stored_keys(files: Files) -> list[str]:
@@ -21,20 +28,20 @@ def stored_keys(files: Files) -> list[str]:
 
 def read_catalog(files: Files) -> Catalog:
     try:
-        settled, pending = layout.read_index(files)
-        current = not pending
+        settled, pending = read_index(files)
+        current = not pending and bool(settled.saved or not settled.parts)
     except (FileNotFoundError, layout.DocumentError):
-        settled, pending, current = [], stored_keys(files), False
-    catalog = Catalog({entry.id: entry for entry in settled}, [], {}, current)
+        settled, pending, current = Index(), stored_keys(files), False
+    found, unfinished, damaged = {}, [], {}
 
     def look_up(key: str) -> None:
         try:
             entry = layout.read_scan_record(files, key)[0]
-            catalog.entries[entry.id] = entry
+            found[entry.id] = entry
         except FileNotFoundError:
-            catalog.unfinished.append(key)
+            unfinished.append(key)
         except layout.DocumentError as error:
-            catalog.damaged[key] = str(error)
+            damaged[key] = str(error)
 
     list(files.map(look_up, pending))
-    return catalog
+    return Catalog(settled.updated(found), unfinished, damaged, current)

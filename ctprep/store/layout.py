@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,7 @@ RESERVED = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")  # on Windows
 LOCK = f"{INDEX}/writer.lock"
 CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
+_ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
 class DocumentError(Exception):
@@ -83,12 +84,26 @@ def below_scan(shard: Shard) -> str:
     return shard.array.split("/", 2)[2]
 
 
-def encode(document: dict[str, Any]) -> bytes:
-    return json.dumps(document, separators=(",", ":"), sort_keys=True).encode()
+def encode(document: Any) -> bytes:
+    return _ENCODER.encode(document).encode()
 
 
 def group(**attributes: Any) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def closed_folder(**attributes: Any) -> dict[str, Any]:
+    """An array with no elements. In a group, zarr would warn of every file that is not its own."""
+    return group(**attributes) | {
+        "node_type": "array",
+        "shape": [0],
+        "data_type": "uint8",
+        "fill_value": 0,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [1]}},
+        "chunk_key_encoding": {"name": "default"},
+        "codecs": [{"name": "bytes"}],
+        "dimension_names": ["none"],
+    }
 
 
 def metadata_name(folder: str) -> str:
@@ -101,10 +116,10 @@ def write_document(
     files.write(metadata_name(folder), [encode(document)], sync=sync)
 
 
-def write_sealed(files: Files, folder: str, **attributes: Any) -> None:
-    """Write a group whose attributes carry a checksum of the whole document."""
-    checksum = crc32c(encode(group(**attributes)))
-    write_document(files, folder, group(**attributes, ctprep_checksum=checksum))
+def write_sealed(files: Files, folder: str, document: dict[str, Any]) -> None:
+    """Write it with a checksum of the whole document among its attributes."""
+    attributes = document["attributes"] | {"ctprep_checksum": crc32c(encode(document))}
+    write_document(files, folder, document | {"attributes": attributes})
 
 
 def read_sealed(files: Files, folder: str) -> dict[str, Any]:
@@ -122,24 +137,13 @@ def read_sealed(files: Files, folder: str) -> dict[str, Any]:
 def write_scan_record(files: Files, entry: Entry, details: Details, ome: dict[str, Any]) -> None:
     """This write is the commit point: the scan exists from here on."""
     record = {"format": FORMAT, "entry": vars(entry), "details": vars(details)}
-    write_sealed(files, scan_folder(scan_key(entry.id)), ome=ome, ctprep=record)
+    write_sealed(files, scan_folder(scan_key(entry.id)), group(ome=ome, ctprep=record))
 
 
 def read_scan_record(files: Files, key: str) -> tuple[Entry, Details, dict[str, Any]]:
     attributes = read_sealed(files, scan_folder(key))
     record = attributes["ctprep"]
     return entry_from(record["entry"], record), Details(**record["details"]), attributes["ome"]
-
-
-def write_index(files: Files, entries: Iterable[Entry], pending: Iterable[str] = ()) -> None:
-    rows = [vars(entry) for entry in sorted(entries, key=lambda entry: entry.id)]
-    write_sealed(files, INDEX, ctprep={"format": FORMAT, "scans": rows, "pending": sorted(pending)})
-
-
-def read_index(files: Files) -> tuple[list[Entry], list[str]]:
-    """The settled scans, and the keys of those that a run may have changed since."""
-    index = read_sealed(files, INDEX)["ctprep"]
-    return [entry_from(row, index) for row in index["scans"]], index["pending"]
 
 
 def write_cache(files: Files, key: str, data: bytes) -> None:

@@ -1,20 +1,22 @@
 """Reading a store. It holds no open files, so it survives fork and pickling."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain, compress
+from typing import Any
 
 from ctprep.errors import StoreError
 from ctprep.metadata.recipe import Recipe
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files
+from ctprep.store.index import Index
+from ctprep.store.listed_scan import ListedScan
 from ctprep.store.location import Location, files_at
 from ctprep.store.migrations import recipe_from
-from ctprep.store.recipe_file import read_recipe
-from ctprep.store.records import Entry
+from ctprep.store.recipe_file import recipe_if_intact
 from ctprep.store.root import StoredRoot, read_root
 from ctprep.store.scan import Scan, damaged
-from ctprep.support.text import natural_key
 
 
 class Store:
@@ -23,14 +25,39 @@ class Store:
     Scans that have gone from their source or were excluded stand apart, in `retired`.
     """
 
-    def __init__(self, files: Files, stored: StoredRoot, entries: Sequence[Entry]) -> None:
+    def __init__(self, files: Files, stored: StoredRoot, index: Index) -> None:
         self._files, self._root_document = files, stored.document
         self.path = files.root
-        self.params = params = stored.root.params
+        self.params = stored.root.params
         self.anonymous = stored.root.anonymous
-        ordered = sorted(entries, key=lambda entry: natural_key(entry.id))
-        self._scans = {e.id: Scan(files, params, e) for e in ordered if e.retired is None}
-        self.retired = {e.id: Scan(files, params, e) for e in ordered if e.retired is not None}
+        self._parts = index.parts
+        self._in_use = [[why is None for why in part.column("retired")] for part in self._parts]
+        self._count = sum(map(sum, self._in_use))
+
+    @cached_property
+    def retired(self) -> dict[str, Scan]:
+        return {scan.id: scan for scan in self._listed(in_use=False)}
+
+    @cached_property
+    def _in_order(self) -> list[Scan]:
+        return list(self._listed(in_use=True))
+
+    @cached_property
+    def _scans(self) -> dict[str, Scan]:
+        return {scan.id: scan for scan in self}
+
+    def _listed(self, *, in_use: bool) -> Iterator[Scan]:
+        for part, uses in zip(self._parts, self._in_use, strict=True):
+            if in_use in uses:
+                names = zip(*map(part.column, ("id", "label", "split")), strict=True)
+                for position, each in enumerate(names):
+                    if uses[position] == in_use:
+                        yield ListedScan(self._files, self.params, part, position, each)
+
+    def field(self, name: str) -> Iterator[Any]:
+        """One attribute of each scan's entry, far quicker than a loop over the scans."""
+        columns = (part.column(name) for part in self._parts)
+        return chain.from_iterable(map(compress, columns, self._in_use))
 
     @property
     def excluded(self) -> dict[str, str]:
@@ -49,24 +76,17 @@ class Store:
 
     @cached_property
     def _recipe(self) -> Recipe:
-        try:
-            return read_recipe(self._files)
-        except (FileNotFoundError, layout.DocumentError):
-            entries = [scan.entry for scan in [*self, *self.retired.values()]]
-            return recipe_from(entries, self._root_document)
+        entries = (entry for part in self._parts for entry in part.entries)
+        return recipe_if_intact(self._files).recipe or recipe_from(entries, self._root_document)
 
     def __len__(self) -> int:
-        return len(self._scans)
+        return self._count
 
     def __iter__(self) -> Iterator[Scan]:
-        return iter(self._scans.values())
+        return iter(self._in_order)
 
     def __contains__(self, scan_id: object) -> bool:
         return scan_id in self._scans
-
-    @cached_property
-    def _in_order(self) -> list[Scan]:
-        return list(self)
 
     def __getitem__(self, scan_id: str | int) -> Scan:
         """By id, or by position."""
@@ -101,4 +121,4 @@ def open(store: Location | Store = "data.zarr") -> Store:
     catalog = read_catalog(files)
     for key, cause in catalog.damaged.items():
         raise damaged(key, cause, files.path(layout.scan_folder(key)))
-    return Store(files, root, list(catalog.entries.values()))
+    return Store(files, root, catalog.index)

@@ -28,9 +28,10 @@ class StoredRoot(NamedTuple):
 
 
 def write_root(files: Files, root: Root) -> None:
-    document = layout.group(ctprep={"format": FORMAT, "version": __version__, **asdict(root)})
-    for folder in reversed(COPIES):  # so that a new root means a new copy too
-        layout.write_document(files, folder, document, sync=True)
+    settings = {"format": FORMAT, "version": __version__, **asdict(root)}
+    # The copy goes first, so that a new root means a new copy too.
+    layout.write_document(files, layout.RECIPE, layout.closed_folder(ctprep=settings), sync=True)
+    layout.write_document(files, "", layout.group(ctprep=settings), sync=True)
 
 
 def read_root(files: Files, hint: Params | None = None) -> StoredRoot | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ctprep.errors import CtprepError, DamagedScanError
 from ctprep.geometry import Geometry
-from ctprep.grid import Grid, grid_from
+from ctprep.grid import Grid, Shape, grid_from
 from ctprep.methods.cropped import CroppedScan, Indices, areas_on
 from ctprep.params import Params
 from ctprep.store import layout
@@ -36,18 +36,40 @@ class _PerSlice(NamedTuple):
 
 
 class Scan(CroppedScan):
+    _was_read = False
+
     def __init__(self, files: Files, params: Params, entry: Entry) -> None:
         self._files, self.params = files, params
         self.entry = entry
-        self.id = entry.id
-        self.label = entry.label
-        self.split = entry.split
-        self.patient = entry.patient or entry.id
-        self.columns: Mapping[str, str] = entry.columns
-        self.flags: Mapping[str, str] = entry.flags
-        self.shape = layout.stored_shape(entry, params)
-        self.is_remote, self._was_read = files.is_remote, False
-        self.window = (entry.window[0], entry.window[1])
+        self.id, self.label, self.split = entry.id, entry.label, entry.split
+
+    def _field(self, name: str) -> Any:
+        return getattr(self.entry, name)
+
+    @property
+    def patient(self) -> str:
+        return self._field("patient") or self.id
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return self._field("columns")
+
+    @property
+    def flags(self) -> Mapping[str, str]:
+        return self.entry.flags
+
+    @cached_property
+    def shape(self) -> Shape:  # type: ignore[override]
+        return layout.stored_shape(self.entry, self.params)
+
+    @property
+    def window(self) -> tuple[int, int]:
+        start, stop = self._field("window")
+        return start, stop
+
+    @property
+    def is_remote(self) -> bool:
+        return self._files.is_remote
 
     def __repr__(self) -> str:
         return f"<Scan {self.id!r}: {self.dtype} {self.shape}, from {self.entry.slices} slices>"
@@ -94,7 +116,7 @@ class Scan(CroppedScan):
     @property
     def masks(self) -> list[str]:
         """The names of its masks."""
-        return sorted(self.entry.masks)
+        return sorted(self._field("masks"))
 
     @property
     def points(self) -> list[dict[str, Any]]:
@@ -121,7 +143,7 @@ class Scan(CroppedScan):
             return getattr(self, spelling(column))
         if column in self.columns:
             return self.columns[column]
-        cells = {self.entry.label_column or "": self.label} | dict(self.columns)
+        cells = {self._field("label_column") or "": self.label} | dict(self.columns)
         return next((v for name, v in cells.items() if spelling(name) == spelling(column)), None)
 
     def _slices(self, indices: np.ndarray) -> Iterator[np.ndarray]:

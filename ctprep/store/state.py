@@ -8,7 +8,7 @@ from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import Catalog, read_catalog
 from ctprep.store.files import Files
-from ctprep.store.recipe_file import read_recipe
+from ctprep.store.recipe_file import recipe_if_intact
 from ctprep.store.records import Root
 from ctprep.store.root import read_root
 
@@ -19,18 +19,15 @@ class StoreState:
     root: Root | None = None  # None where there is no store yet
     root_document: dict[str, Any] = field(default_factory=dict)
     is_current: bool = False  # whether the root is intact, and of this format
-    catalog: Catalog = field(default_factory=lambda: Catalog({}, [], {}, False))
+    catalog: Catalog = field(default_factory=Catalog)
     recipe: Recipe | None = None  # None in format 1, and where it was lost
+    recipe_parts: frozenset[str] = frozenset()
 
     @classmethod
     def read(cls, files: Files, hint: Params | None = None) -> "StoreState":
         if (stored := read_root(files, hint)) is None:
             return cls(files)
-        try:
-            recipe = read_recipe(files)
-        except (FileNotFoundError, layout.DocumentError):
-            recipe = None
-        return cls(files, *stored, read_catalog(files), recipe)
+        return cls(files, *stored, read_catalog(files), *recipe_if_intact(files))
 
     def incomplete(self) -> set[str]:
         """Ids of the scans whose files have been deleted or cut short since they were stored."""

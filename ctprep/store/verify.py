@@ -9,6 +9,7 @@ from ctprep.params import Params
 from ctprep.store import layout
 from ctprep.store.catalog import read_catalog
 from ctprep.store.files import Files
+from ctprep.store.index import read_index
 from ctprep.store.location import Location, files_at
 from ctprep.store.migrations import FORMAT
 from ctprep.store.reader import require_root
@@ -35,7 +36,7 @@ def verify(
     params = stored.root.params
     catalog = read_catalog(files)
     problems = [f"scan {key} is damaged: {cause}" for key, cause in catalog.damaged.items()]
-    for read in (layout.read_index, read_recipe):
+    for read in (read_index, read_recipe):
         try:
             read(files)
         except FileNotFoundError:

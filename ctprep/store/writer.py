@@ -15,10 +15,11 @@ from ctprep.errors import StorageError
 from ctprep.grid import Grid
 from ctprep.metadata.recipe import Recipe
 from ctprep.params import Params
-from ctprep.store import layout, ome
+from ctprep.store import layout, ome, parts
 from ctprep.store.catalog import stored_keys
 from ctprep.store.files import Files
-from ctprep.store.recipe_file import write_recipe
+from ctprep.store.index import write_index
+from ctprep.store.recipe_file import StoredRecipe, write_recipe
 from ctprep.store.records import Details, Entry, Root
 from ctprep.store.root import read_root, write_root
 from ctprep.store.state import StoreState
@@ -91,6 +92,7 @@ class Writer:
         self.files, self._hint = files, hint
         self._lock = ExitStack()
         self._pending: set[str] = set()
+        self._changes: dict[str, Entry | None] = {}  # since the index was last written
 
     def __enter__(self) -> Self:
         """A store that exists is locked at once. A new one leaves no trace until `claim`."""
@@ -102,7 +104,8 @@ class Writer:
                 self.state = StoreState(self.files)
             self._lock = lock.pop_all()
         self.entries = dict(self.state.catalog.entries)
-        self._recipe, self._is_indexed = self.state.recipe, self.state.catalog.current
+        self._index, self._is_indexed = self.state.catalog.index, self.state.catalog.current
+        self._recipe = StoredRecipe(self.state.recipe, self.state.recipe_parts)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -118,9 +121,8 @@ class Writer:
 
     def save_recipe(self, recipe: Recipe) -> None:
         """It goes before any scan changes, so that the next run can finish what this one began."""
-        if recipe != self._recipe:
-            write_recipe(self.files, recipe)
-            self._recipe = recipe
+        if recipe != self._recipe.recipe:
+            self._recipe = write_recipe(self.files, recipe, self._recipe.saved)
 
     def begin(self, root: Root, changing: set[str], removing: Sequence[str]) -> None:
         """Announce the scans that this run may change, and remove those that must go first."""
@@ -139,12 +141,13 @@ class Writer:
             self._write_index()
             self._sweep(list(map(layout.scan_key, removing)))
             for scan_id in removing:
-                del self.entries[scan_id]
+                self._forget(scan_id)
             self._pending = set(changing)
-        if state.root not in (None, root):
-            write_root(files, root)
         if removing:
             self._write_index()
+            self._drop_other_parts()  # they hold names, and the store may be turning anonymous
+        if state.root not in (None, root):
+            write_root(files, root)
 
     def drop_caches(self) -> None:
         for name in self.files.children(layout.INDEX):
@@ -153,7 +156,7 @@ class Writer:
 
     def committed(self, entry: Entry) -> None:
         """Note a scan that a worker has written."""
-        self.entries[entry.id] = entry
+        self.entries[entry.id] = self._changes[entry.id] = entry
         self._pending.discard(entry.id)
 
     def amend(self, entry: Entry) -> None:
@@ -170,18 +173,28 @@ class Writer:
         """After a failure: the scan's older version may or may not have outlived it."""
         key = layout.scan_key(scan_id)
         if not self.files.sizes([layout.metadata_name(layout.scan_folder(key))])[0]:
-            self.entries.pop(scan_id, None)
+            self._forget(scan_id)
             remove_scan(self.files, key)
             self._pending.discard(scan_id)
 
     def finish(self) -> None:
         if not self._is_indexed:
             self._write_index()
+        self._drop_other_parts()
+
+    def _drop_other_parts(self) -> None:
+        """Those that this run has replaced, and any that a killed one left."""
+        parts.drop_other_parts(self.files, layout.INDEX, self._index.saved)
+        parts.drop_other_parts(self.files, layout.RECIPE, self._recipe.saved)
+
+    def _forget(self, scan_id: str) -> None:
+        self.entries.pop(scan_id, None)
+        self._changes[scan_id] = None
 
     def _sweep(self, keys: list[str]) -> None:
         present = set(stored_keys(self.files)).intersection(keys) if keys else set()
         list(self.files.map(lambda key: remove_scan(self.files, key), present))
 
     def _write_index(self) -> None:
-        settled = [entry for entry in self.entries.values() if entry.id not in self._pending]
-        layout.write_index(self.files, settled, map(layout.scan_key, self._pending))
+        self._index = write_index(self.files, self._index.updated(self._changes), self._pending)
+        self._changes = {}

@@ -315,9 +315,9 @@ def test_an_id_map_knows_its_store():
 def test_a_change_to_what_is_stored_needs_a_new_format(labelled):
     """When this fails, raise FORMAT, add a migration, and keep a fixture of the old format."""
     recipe = json.loads(gzip.decompress(Path("data.zarr/recipe/recipe.json.gz").read_bytes()))
-    (source,) = recipe["recipe"]["sources"].values()
-    scan, kept = source["scans"]["covid/a"], recipe["tables"][source["tables"]["labels"]]
-    parts = [recipe["recipe"], source, source["reading"], source["columns"], scan, kept]
-    sizes = [*map(len, parts), len(scan["marks"]), *map(len, kept["waiting"][0])]
+    rows = {kind: (key, value) for kind, key, value in recipe["rows"]}
+    whole, source, scan, kept = (rows[kind][1] for kind in ("recipe", "source", "scan", "table"))
+    parts = [whole, source, source["reading"], source["columns"], scan, kept]
+    sizes = [*map(len, parts), len(scan["marks"]), *map(len, rows["waiting"])]
     assert (recipe["format"], sizes) == (2, [4, 6, 5, 4, 9, 7, 4, 7, 3])
     assert (len(fields(Entry)), len(fields(Details))) == (31, 15)
