@@ -21,6 +21,7 @@ from train.data.datasets import CroppedScan, ModelInput
 from train.engine.hardware import exact_float32, pick_device
 from train.engine.inference import scan_probabilities, with_batch_norm_folded
 from train.models.custom import Factory, import_factory, name_of
+from train.models.fingerprint import fingerprint_of, predicts_alike
 from train.models.model import Model
 from train.models.settings import CUSTOM
 from train.runs.files import BEST_AUC, BEST_F1
@@ -64,7 +65,20 @@ def open_runs(runs: Runs, model: str | Factory | None = None) -> list[Run]:
             "Name one run at a time, or in Python pass the runs that train.fit returned"
         )
     factory = import_factory(model)
-    return [replace(r, factory=factory) if r.settings.model == CUSTOM else r for r in opened]
+    return [_built_by(factory, run) if run.settings.model == CUSTOM else run for run in opened]
+
+
+def _built_by(factory: Factory, run: Run) -> Run:
+    """Another network may take a run's weights without an error, and compute other things."""
+    outputs = len(run.classes.outputs)
+    if run.network and not predicts_alike(
+        run.network, fingerprint_of(run.settings, outputs, factory)
+    ):
+        raise CtprepError(
+            f"{name_of(factory)} does not build the network that {run.folder} was trained with. "
+            f"Pass {run.settings.backbone} as it was then, or train again"
+        )
+    return replace(run, factory=factory)
 
 
 def checkpoints_of(run: Run, chosen: Sequence[str]) -> list[tuple[Run, str]]:
@@ -122,18 +136,6 @@ class Ensemble:
                     network = with_batch_norm_folded(fold.load_model(name, self.device))
                     member = Member(network, run.input, weight, fold.folder, order)
                     self.members[run.params].append(member)
-
-    @property
-    def warnings(self) -> list[str]:
-        """Another network may take a run's weights without an error, and compute other things."""
-        return [
-            f"{run.folder} was trained with {run.settings.backbone}, and is now run with "
-            f"{name_of(run.factory)}. Its results are wrong unless both build the same network."
-            for run in self.runs
-            # Without the module, which is `__main__` in a script.
-            if run.factory
-            and name_of(run.factory).partition(":")[2] != run.settings.backbone.partition(":")[2]
-        ]
 
     @cached_property
     def per_slice(self) -> bool:

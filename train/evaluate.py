@@ -88,7 +88,7 @@ def evaluate(
     left_out = {"unlabelled": len(in_split) - len(scans), "seen in training": len(seen)}
     scans = [scan for scan in scans if patients[scan.id] not in trained_on]
 
-    warnings = ensemble.warnings
+    warnings = []
     if absent:
         warnings.append(f"Not scored, as {opened.path} has no such column: {', '.join(absent)}.")
     for run, overlap in zip(ensemble.runs, overlaps, strict=True):

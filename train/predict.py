@@ -103,7 +103,7 @@ def predict(
         if any(flag in unfit for flag in flags[row["scan"]]):
             row["label"] = None
     failed = [Failure(*item) for item in failures.items()]
-    return Predictions(rows, failed, skipped, ensemble.warnings + _flag_warnings(rows, unfit))
+    return Predictions(rows, failed, skipped, _flag_warnings(rows, unfit))
 
 
 def _flag_warnings(rows: list[dict[str, Any]], unfit: Sequence[str]) -> list[str]:

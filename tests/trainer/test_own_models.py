@@ -98,8 +98,7 @@ def test_an_own_network_learns_resumes_and_is_logged(findings_store):
         assert [event.value for event in events.Scalars(name)] == pytest.approx(expected)
     scores = evaluate.evaluate("broken", findings_store, "val", model=tiny)
     assert scores["scan_f1"] == run.metrics["scan_f1"] and not scores["warnings"]
-    (warning,) = Ensemble("broken", model=lambda *sizes: tiny(*sizes)).warnings
-    assert "trained with test_own_models:tiny" in warning
+    Ensemble("broken", model=lambda *sizes: tiny(*sizes))
     unlike = replace(run, settings=replace(run.settings, backbone="nets:other"))
     with pytest.raises(CtprepError, match="these runs have several"):
         Ensemble([run, unlike], model=tiny)
@@ -176,3 +175,24 @@ def test_onnx_runtime_gives_predicts_probabilities(findings_store, name, options
             session.run(None, {"slices": slices.numpy()})[0], expected, atol=1e-4
         )
         np.testing.assert_allclose(model(slices).detach(), expected, atol=1e-5)
+
+
+def test_a_network_that_has_changed_under_its_name_is_refused(findings_store):
+    constant = torch.tensor([0.5])
+
+    def network(channels, outputs, layer=2, instead=None):
+        layers = tiny(channels, outputs)
+        layers.register_buffer("constant", constant)
+        layers[layer] = instead or layers[layer]
+        return layers
+
+    fit(network, findings_store, "run", **SMALL | {"epochs": 1})
+    other_function = partial(network, instead=nn.GELU())
+    other_dropout = partial(network, layer=3, instead=nn.Dropout(0.5))
+    for changed in (other_function, other_dropout):
+        with pytest.raises(CtprepError, match="network has changed"):
+            fit(changed, findings_store, "run", **SMALL | {"epochs": 1})
+    with pytest.raises(CtprepError, match="does not build the network"):
+        train.load("run", model=other_function)
+    train.load("run", model=other_dropout)
+    assert constant == 0.5

@@ -20,6 +20,7 @@ from train.engine.step import make_accelerator
 from train.engine.tracking import require_trackers
 from train.models.backbone import architecture_of
 from train.models.custom import Factory, import_factory, name_of
+from train.models.fingerprint import fingerprint_of
 from train.models.settings import CUSTOM, settings_for
 from train.runs import destination
 from train.runs.files import CURVES
@@ -65,6 +66,9 @@ def fit(
     if compile and (missing := missing_for_compiling(accelerator.device)):
         raise ctprep.CtprepError(f"--compile needs {missing}; pass --no-compile")
     wanted = Run(Path(out or f"runs/{model}"), settings, opened.params, split.classes, opened.path)
+    if factory:
+        outputs = len(split.classes.outputs)
+        wanted = replace(wanted, network=fingerprint_of(settings, outputs, factory))
     seen = split_record(split, range(len(split.folds)))
 
     def note(message: str) -> None:

@@ -10,6 +10,7 @@ from ctprep import CtprepError
 from ctprep.support.atomic import PARTIAL, write_atomically
 from ctprep.support.locks import locked
 from ctprep.support.text import differences
+from train.models.fingerprint import trains_alike
 from train.runs.checkpoints import checkpoint_path
 from train.runs.files import CHECKPOINTS, EVENTS, RESULTS, SETTINGS, SPLIT
 from train.runs.record import Run
@@ -71,10 +72,14 @@ def _difference(earlier: Run, run: Run, seen: list[dict[str, Any]]) -> str:
         for rows in (earlier.split_rows, seen)
     )
     data = "" if before == now else "its scans or labels are not those of this store"
+    same_network = not (earlier.network and run.network) or trains_alike(
+        earlier.network, run.network
+    )
     return (
         differences(earlier.settings, run.settings)
         or differences(earlier.params, run.params)
         or data
+        or ("" if same_network else "the network has changed since it was started")
     )
 
 

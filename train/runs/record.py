@@ -18,6 +18,7 @@ from train.data.split import Split
 from train.data.targets import as_text
 from train.models.build import build_model
 from train.models.custom import Factory
+from train.models.fingerprint import Fingerprint
 from train.models.model import Model
 from train.models.settings import CUSTOM, RANDOM, Settings
 from train.runs.checkpoints import checkpoint_path, load_checkpoint
@@ -35,6 +36,7 @@ class Run:
     store: str
     # The settings that build its backbone without the hub or the folder that it came from.
     architecture: dict[str, Any] = field(default_factory=dict, hash=False)
+    network: Fingerprint | None = field(default=None, hash=False)  # of the user's own
     # Builds the user's own network. It comes from the caller, and never from the folder.
     factory: Factory | None = field(default=None, compare=False)
 
@@ -51,7 +53,8 @@ class Run:
             record = _migrated(record)
             settings, params = Settings(**record["settings"]), Params(**record["preprocessing"])
             classes = Classes(tuple(record["classes"]), record["positive"], settings.target)
-            return cls(folder, settings, params, classes, record["store"], record["architecture"])
+            architecture, network = record["architecture"], record.get("network")
+            return cls(folder, settings, params, classes, record["store"], architecture, network)
         except (KeyError, TypeError):
             raise CtprepError(
                 f"{folder} is not a run folder: its {SETTINGS} was not written by ctprep"
@@ -67,6 +70,7 @@ class Run:
             "positive": self.classes.positive,
             "store": self.store,
             "architecture": self.architecture,
+            **({"network": self.network} if self.network else {}),
         }
 
     @property
