@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import cycle, islice
 
 from ctprep.errors import CtprepError
 from ctprep.export.files import NIFTI
@@ -67,7 +68,8 @@ class Dataset:
                 "train": [name for i, name in names.items() if i not in fold],
                 "val": [name for i, name in names.items() if i in fold],
             }
-            for fold in self.folds(exported)
+            # For a fold that is missing, nnU-Net would split at random, across patients.
+            for fold in islice(cycle(self.folds(exported)), FOLDS)
         ]
         dataset = {
             "channel_names": {"0": "CT" if is_hu else "grey"},  # only "CT" is normalised as HU
@@ -102,8 +104,7 @@ class Dataset:
             )
         elif folds < FOLDS:
             summary.notes.append(
-                f"Train only fold {' or '.join(map(str, range(folds)))}. For any other, nnU-Net "
-                "makes a random split that can put a patient on both sides."
+                f"Train only fold {' or '.join(map(str, range(folds)))}; the others are repeats."
             )
         if not FOLDER_NAME.fullmatch(os.path.basename(os.path.abspath(summary.folder))):
             summary.notes.append("nnU-Net needs the folder to have a name like Dataset001_Lung.")

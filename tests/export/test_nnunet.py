@@ -35,9 +35,9 @@ def test_splits_and_patients_decide_who_trains():
     scans_with({name: {"m": block()} for name in "abcdef"} | {"g": {}}, labels="l.csv")
     output = export(*NNUNET)
     assert places() == dict.fromkeys("ac", "imagesTr") | dict.fromkeys("efg", "imagesTs")
-    assert folds() == [["a", "c"]]
+    assert folds() == [["a", "c"]] * 5
     assert "(b.nii, d.nii): left out" in output and "(g.nii): a mask is missing" in output
-    assert "Train only fold 0." in output
+    assert "Train only fold 0;" in output
     assert document("dataset.json") == {
         "channel_names": {"0": "CT"},
         "labels": {"background": 0, "m": 1},
@@ -45,7 +45,7 @@ def test_splits_and_patients_decide_who_trains():
         "file_ending": ".nii.gz",
     }
     export(*NNUNET, "--missing-as-empty")
-    assert folds() == [["ag", "c"]] and not label_map("g").any()
+    assert folds() == [["ag", "c"]] * 5 and not label_map("g").any()
 
     scans_with({}, labels=table("l.csv", "scan,split,patient", "a,test,1", *scans[1:]))
     export(*NNUNET)
