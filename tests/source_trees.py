@@ -36,4 +36,7 @@ def advice(anonymous=False, **options):
     scans, found = discover(**options).scans, fields(anonymous=anonymous, **options)
     lacking = ([s for s in scans if field not in found[s.id]] for field in ("label", "split"))
     source, reading = os.path.abspath("data"), ReadOptions(**options)
-    return " ".join(layout_advice(source, scans, *lacking, reading, anonymous=anonymous))
+    held = [scan for scan in scans if found[scan.id].get("split") == "held-out"]
+    return " ".join(
+        layout_advice(source, scans, *lacking, reading, anonymous=anonymous, held_out=held)
+    )

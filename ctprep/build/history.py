@@ -65,7 +65,9 @@ class StoreHistory:
         def read_cache(source: str) -> HeaderCache:
             return HeaderCache.from_bytes(layout.read_cache(files, slow_digest(source)))
 
-        anonymity = Anonymity(ids.aliases(), ids.salted) if ids else None
+        recipe, root = self.state.recipe, self.state.root
+        was_anonymous = bool(recipe.map_id if recipe else root and root.anonymous)
+        anonymity = Anonymity(ids.aliases(), ids.salted, was_anonymous) if ids else None
         return History(self.recipe, files.root, read_cache, self._compare, anonymity)
 
     def _compare(self, pairs: Sequence[Pair]) -> list[bool | None]:
@@ -112,10 +114,8 @@ def history_of(location: str) -> History | None:
 def _same_pixels(
     params: Params, item: tuple[SourceScan, ReadOptions, list[Scan]], threads: int
 ) -> list[bool | None]:
-    import numpy as np
-
     from ctprep.build.reading import read_and_measure
-    from ctprep.methods.similarity import same_acquisition
+    from ctprep.methods.similarity import VIEWS, same_acquisition, turned
     from ctprep.methods.thumbnails import shrink
 
     scan, options, stored = item
@@ -124,9 +124,7 @@ def _same_pixels(
     thumbnails = shrink(read_and_measure(scan, params, options, threads=threads)[1].small)
     # A scan that lay the wrong way may have been turned and saved again. That is too slow to
     # try against many.
-    turned = [np.rot90(thumbnails, turns, (1, 2)) for turns in range(4)]
-    mirrored = [view[:, :, ::-1] for view in turned]
-    views = [*turned, *mirrored] if len(stored) == 1 else [thumbnails]
+    views = [turned(thumbnails, view) for view in VIEWS] if len(stored) == 1 else [thumbnails]
 
     def compare(other: Scan) -> bool | None:
         try:

@@ -15,6 +15,7 @@ from ctprep.masks.annotations import Annotations
 from ctprep.metadata.anonymity import anonymised
 from ctprep.metadata.describe import Metadata, describe
 from ctprep.metadata.folder_names import layout_advice, patient_advice
+from ctprep.metadata.folder_words import HELD_OUT
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.patient_links import joined, link_patients, patients_in
@@ -142,8 +143,9 @@ def _layout_advice(
     no_label = [scan for scan in used if not metadata[scan.id].label]
     no_split = [scan for scan in used if not metadata[scan.id].split]
     no_patient = [scan for scan in used if not metadata[scan.id].patient]
+    held = [scan for scan in used if metadata[scan.id].split == HELD_OUT]
     return layout_advice(
-        path, source.scans, no_label, no_split, source.reading, anonymous=anonymous
+        path, source.scans, no_label, no_split, source.reading, anonymous=anonymous, held_out=held
     ) or patient_advice(no_patient, source.reading)
 
 

@@ -32,6 +32,7 @@ ALWAYS_KEPT = {*ROLES, *OWN_COLUMNS, "reason", MASK, POSITION}
 class Anonymity(NamedTuple):
     aliases: Mapping[str, str]  # by true id
     salt: Callable[[str], str]
+    was_anonymous: bool  # else this run makes the store so
 
 
 def anonymised(recipe: Recipe, salt: Callable[[str], str]) -> Recipe:

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from ctprep.metadata.folder_words import NOT_A_CLASS, FolderWords, Levels, named_by_source
+from ctprep.metadata.folder_words import HELD_OUT, NOT_A_CLASS, FolderWords, Levels, named_by_source
 from ctprep.params import ReadOptions
 from ctprep.sources.layout import Fit, Layout
 from ctprep.sources.layout_fit import fit_scan, is_one_file
@@ -85,16 +85,18 @@ def layout_advice(
     options: ReadOptions,
     *,
     anonymous: bool = False,
+    held_out: Sequence[SourceScan] = (),
 ) -> list[str]:
-    """Lines for the summary, where scans ended up with no label or no split."""
-    if not (no_label or no_split or anonymous):
+    """Lines for the summary, where scans ended up with no label, no split or the split HELD_OUT."""
+    if not (no_label or no_split or held_out):
         return []
     fields = fields_from_paths(source, scans, ReadOptions())
     if options.layout:
         return _passed_over(no_split, fields)
     paths = {scan.id: scan_levels(scan) for scan in scans if scan.reader and not scan.problem}
-    private = _kept_private(source, scans, no_label, fields) if anonymous else []
-    if named := [paths[name] for name in private if name in paths]:
+    private = {scan.id for scan in no_label if "label" in fields[scan.id]}
+    private |= {s.id for s in held_out if fields[s.id].get("split", HELD_OUT) != HELD_OUT}
+    if anonymous and (named := [paths[name] for name in sorted(private) if name in paths]):
         layout = folder_layout(_levels_like(named, paths))
         return [
             f"For {counted(len(named), 'scan')}, a folder's own name was not made a label or a "
@@ -168,18 +170,6 @@ def _advice(
             "{centre} in place of {split} below.",
         )
     return lines
-
-
-def _kept_private(
-    source: str,
-    scans: Sequence[SourceScan],
-    no_label: Sequence[SourceScan],
-    fields: dict[str, dict[str, str]],
-) -> list[str]:
-    """The ids of the scans whose `fields` an anonymous store does not take."""
-    taken = fields_from_paths(source, scans, ReadOptions(), anonymous=True)
-    held_out = [name for name in fields if fields[name].get("split") != taken[name].get("split")]
-    return list({*held_out, *(scan.id for scan in no_label if "label" in fields[scan.id])})
 
 
 def _passed_over(no_split: Sequence[SourceScan], fields: dict[str, dict[str, str]]) -> list[str]:

@@ -37,7 +37,7 @@ def link_patients(
 ) -> list[list[str]]:
     """Groups that involve a `new` key. `header_ids` reads the id behind each header key."""
     by_id_alone = patients.undated | patients.named
-    if not new or not by_id_alone:
+    if not new or (not by_id_alone and len(patients.dated) < 2):
         return []
     ids = {name: name for name in patients.named if not is_key(name)}
     if patients.dated or patients.undated:
@@ -52,7 +52,12 @@ def link_patients(
     for text, key in id_keys([*tried, *map(normalised, tried)] if unread else []).items():
         if key in unread:
             keys_of[normalised(text)].add(key)
-    return [sorted(keys) for keys in keys_of.values() if len(keys) > 1 and keys & by_id_alone]
+    # One id with two birth dates is two people. Two spellings give two keys whatever the dates are.
+    return [
+        sorted(keys)
+        for keys in keys_of.values()
+        if len(keys) > 1 and (keys & by_id_alone or len({ids.get(key) for key in keys}) > 1)
+    ]
 
 
 def joined(links: list[list[str]], present: set[str]) -> list[list[str]]:

@@ -55,6 +55,8 @@ def update_recipe(
     targets = {}
     for path, source in found.items():
         fields = _fields(path, source, anonymity is not None)
+        if anonymity and anonymity.was_anonymous:
+            fields = _with_stored_names(path, source, fields, recipe)
         rest = sources.get(path, SourceRecipe())
         rest = replace(rest, masks=options.masks.over(rest.masks))
         sources[path] = _with_found(rest, source, fields, recipe, recognised)
@@ -127,6 +129,24 @@ def _fields(path: str, source: FoundSource, anonymous: bool) -> dict[str, Cells]
     return {
         scan_id: {name: label_named(v) if name == "label" else v for name, v in cells.items()}
         for scan_id, cells in found.items()
+    }
+
+
+def _with_stored_names(
+    path: str, source: FoundSource, fields: dict[str, Cells], recipe: Recipe
+) -> dict[str, Cells]:
+    """In format 1, anonymous stores took labels and splits from any folder. Those stay in use."""
+    if source.reading.layout:
+        return fields
+    sources = [part for part in recipe.sources.values() if not part.reading.layout]
+    stored = {
+        pair for part in sources for scan in part.scans.values() for pair in scan.fields.items()
+    }
+    if stored <= {pair for cells in fields.values() for pair in cells.items()}:
+        return fields
+    return {
+        scan_id: fields[scan_id] | dict(plain.items() & stored)
+        for scan_id, plain in _fields(path, source, False).items()
     }
 
 

@@ -8,6 +8,7 @@ PROBES = 8
 # Correlation of fine detail. Copies reach 0.96; the closest two of 2,000 phantoms 0.90, and 0.96
 # on a single slice.
 MOST_PROBES, SOME_PROBES = 0.945, 0.98
+VIEWS = range(8)  # four quarter turns, and then each mirrored
 
 
 def same_acquisition(first_thumbnails: np.ndarray, second_thumbnails: np.ndarray) -> bool:
@@ -15,6 +16,11 @@ def same_acquisition(first_thumbnails: np.ndarray, second_thumbnails: np.ndarray
     if np.array_equal(first_thumbnails, second_thumbnails):
         return True
     return same_slices(fine_detail(first_thumbnails), fine_detail(second_thumbnails))
+
+
+def turned(images: np.ndarray, view: int) -> np.ndarray:
+    """(slices, rows, columns) in one of `VIEWS`. View 0 is as they lie."""
+    return np.rot90(images, view, (1, 2))[:, :, :: -1 if view >= 4 else 1]
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 from helpers import contents, failing_writes, run
+from people import stack
 
 import ctprep
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sources-of-format-1"
 
 
-def lay_out():
-    shutil.copytree(FIXTURE, ".", dirs_exist_ok=True)
+def lay_out(fixture=FIXTURE):
+    shutil.copytree(fixture, ".", dirs_exist_ok=True)
     for path in Path("scans").rglob("*"):
         os.utime(path, ns=(10**18, 10**18))  # as they were when cropped
 
@@ -96,3 +97,16 @@ def test_an_empty_root_of_format_1_is_rebuilt_from_the_scans():
     ctprep.crop("scans", "plain.zarr", size=16, k=1, series="best", jobs=1)
     assert format_of("plain.zarr") == 2
     assert ctprep.open("plain.zarr")["loose/d"].split == "test"
+
+
+def test_an_anonymous_store_keeps_the_folder_names_that_it_holds_and_takes_no_others():
+    lay_out(FIXTURE.with_name("folder-names-of-format-1"))
+    before = [(scan.split, scan.label) for scan in ctprep.open()]
+    assert ("train", "sarcoidosis") in before and ("external", "positive") in before
+    assert "own name" not in str(ctprep.crop(jobs=1))
+    stack("scans/train/sarcoidosis/d", 1), stack("scans/train/Jane Roe/e", 2)
+    assert "For 1 scan, a folder's own name" in str(ctprep.crop(jobs=1))
+    after = [(scan.split, scan.label) for scan in ctprep.open()]
+    assert after[:3] == before and set(after[3:]) == {("train", "sarcoidosis"), ("train", None)}
+    ctprep.crop(layout="{split}/*/{scan}", jobs=1)
+    assert "sarcoidosis" not in [scan.label for scan in ctprep.open()]

@@ -61,6 +61,14 @@ def test_two_birth_dates_are_two_people_unless_a_table_says_otherwise():
     assert groups() == [["a", "b"]]
 
 
+@pytest.mark.parametrize("order", [["jan feb"], ["jan", "feb"]])
+def test_spellings_of_a_headers_id_are_one_patient(order):
+    dicom("jan/a", 1, "P17"), dicom("feb/b", 2, "p17"), dicom("feb/c", 3, "P18")
+    for sources in order:
+        crop(sources.split())
+    assert groups() == [["a", "b"]]
+
+
 def test_no_digest_of_the_id_alone_stays_beside_a_birth_date():
     dicom("data/a", 1, "H1")
     crop(labels=table("l.csv", "PatientID,label,split", "H1,1,train", "H2,0,test"))
