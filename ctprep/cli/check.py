@@ -21,7 +21,7 @@ def check(store: str, style: str, write_exclude: str | None) -> None:
     import ctprep
     from ctprep.quality.findings import exclusions
     from ctprep.support.atomic import write_text
-    from ctprep.support.tables import to_csv
+    from ctprep.support.tables import path_cell, to_csv
     from ctprep.support.text import counted
 
     if write_exclude:
@@ -41,7 +41,8 @@ def check(store: str, style: str, write_exclude: str | None) -> None:
     if write_exclude:
         # A new list replaces the store's, so it must hold that too.
         excluded = opened.excluded | exclusions(opened, findings)
-        write_text(write_exclude, to_csv([("scan", "reason"), *excluded.items()]))
+        listed = ((path_cell(scan_id), reason) for scan_id, reason in excluded.items())
+        write_text(write_exclude, to_csv([("scan", "reason"), *listed]))
         command.tell(
             f"Wrote {counted(len(excluded), 'scan')} to {write_exclude}, for `crop --exclude`."
         )

@@ -24,7 +24,8 @@ def manifest(sources: tuple[str, ...], out: str | None, jobs: int | None, **inpu
         command.refuse_existing(out)
     found = find_inputs(sources or "data", InputOptions.of(**inputs), Workers(jobs, progress=True))
     scans = found.in_use()
-    text = manifest_csv((s, found.metadata[s.id], found.read_options[s.id]) for s in scans)
+    listed = ((scan, found.metadata[scan.id], found.read_options[scan.id]) for scan in scans)
+    text = manifest_csv(listed, found.recipe)
     if out:
         write_text(out, text)
     else:

@@ -15,13 +15,11 @@ from zipfile import ZipFile
 
 from ctprep.errors import CtprepError
 from ctprep.metadata.number_formats import shown_number
-from ctprep.support.tables import from_csv_cell
+from ctprep.support.tables import BLANKS, from_csv_cell
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_LINE_LENGTH = 2**20
 DELIMITERS = ",;\t|"
-# White space, and the invisible characters that come with pasted text.
-BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b"
 
 
 class Grid(NamedTuple):

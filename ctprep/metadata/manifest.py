@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.metadata.describe import MUST_AGREE, Metadata
-from ctprep.metadata.recipe import FROM_HEADERS, MANIFEST, SCAN_OPTIONS, KnownScan
+from ctprep.metadata.mask_column import HEADERS as MASK_HEADERS, mask_path
+from ctprep.metadata.recipe import FROM_HEADERS, MANIFEST, SCAN_OPTIONS, Cells, KnownScan, Recipe
 from ctprep.metadata.table import UserTable, read_table
 from ctprep.params import ReadOptions
 from ctprep.sources.scan import SourceScan
-from ctprep.support.tables import to_csv
+from ctprep.support.tables import path_cell, to_csv
 from ctprep.support.vocabulary import POSITIVE, answer_named, simplified
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
@@ -44,19 +45,24 @@ def is_manifest(source: str) -> bool:
     return source.lower().endswith(SUFFIXES) and os.path.isfile(source)
 
 
-def manifest_csv(scans: Iterable[tuple[SourceScan, Metadata, ReadOptions]]) -> str:
+def manifest_csv(scans: Iterable[tuple[SourceScan, Metadata, ReadOptions]], recipe: Recipe) -> str:
     rows = []
     for scan, metadata, options in scans:
         cells = metadata.columns | {name: getattr(metadata, name) for name in MUST_AGREE}
-        row = {name: getattr(scan, name) for name in ("source", "format", "slices", "problem")}
+        row = {name: getattr(scan, name) for name in ("format", "slices", "problem")}
+        row |= {"scan": path_cell(scan.id), "source": path_cell(scan.source)}
+        row |= _mask(recipe.sources[scan.source].scans[scan.id])
         row |= {name: getattr(scan.series, name, None) for name in FROM_HEADERS}
         stated = {name: getattr(options, name) for name in (*SOURCE_OPTIONS, *SCAN_OPTIONS)}
         row |= {name: value for name, value in stated.items() if value is not None}
-        rows.append(
-            cells | {name: v for name, v in row.items() if v is not None} | {"scan": scan.id}
-        )
+        rows.append(cells | {name: v for name, v in row.items() if v is not None})
     header = list(dict.fromkeys([*HEADER, *(name for row in rows for name in row)]))
     return to_csv([header, *([row.get(name) for name in header] for row in rows)])
+
+
+def _mask(scan: KnownScan) -> Cells:
+    rows = scan.mask_rows()
+    return {MASK_HEADERS[0]: path_cell(mask_path(rows[0][1]))} if rows else {}
 
 
 def read_manifest(path: str) -> dict[str, Listed]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from itertools import islice
 
+from ctprep.masks.listing import on_disk
 from ctprep.masks.names import bare
 from ctprep.metadata.key_column import stated_column
 from ctprep.metadata.mask_options import absolute
@@ -41,6 +42,12 @@ def mask_locations(kept: str, sets: Iterable[MaskSet] | None) -> list[str]:
     folder, _, cell = kept.partition(JOINT)
     folders = [folder or "/", *(each.location for each in sets or ())]
     return [absolute(os.path.join(each, os.path.expanduser(cell))) for each in folders]
+
+
+def mask_path(kept: str) -> str:
+    """A kept cell, for a table in another folder. One that is not found may lie in --masks."""
+    (beside_table,) = mask_locations(kept, None)
+    return beside_table if on_disk(beside_table) else kept.partition(JOINT)[2]
 
 
 def _path_in(row: Row, column: str) -> str:

@@ -115,10 +115,10 @@ def _leaks(scans: Sequence[Scan]) -> Iterator[Finding]:
 def exclusions(store: Store, findings: Sequence[Finding]) -> dict[str, str]:
     """Ids to leave out, with reasons: the unfit, the disputed, and all but one copy or side."""
 
-    def worth(scan_id: str) -> tuple[int, bool, int]:
+    def worth(scan_id: str) -> tuple[int, bool, bool, int]:
         scan = store[scan_id]
         rank = {TRAIN: 0, VAL: 1, TEST: 3}.get(_side(scan), 2)
-        return rank, scan.label is not None, scan.entry.slices
+        return rank, bool(scan.entry.annotations), scan.label is not None, scan.entry.slices
 
     excluded = {f.scans[0]: f"{f.kind}: {f.detail}" for f in findings if f.kind in UNFIT}
     for kind in ("label-conflict", "split-leak", "duplicate"):

@@ -20,12 +20,13 @@ from ctprep.methods.similarity import (
     evenly_spaced,
     fine_detail,
     probes_match,
+    turned,
     unit_rows,
 )
 from ctprep.methods.thumbnails import SIGNATURE
 from ctprep.params import THUMBNAIL
-from ctprep.quality.duplicates import most_alike, signatures_of
 from ctprep.quality.patients import links_between
+from ctprep.quality.shortlist import most_alike, signatures_of
 from ctprep.store.scan import Scan
 from ctprep.support.groups import Groups
 from ctprep.support.prefetch import read_ahead
@@ -80,12 +81,17 @@ class Sketches:
         alike = most_alike(signatures_of(scans), self.signatures, CANDIDATES)
         for scan, candidates in zip(scans, alike, strict=True):
             try:
-                slices = _projected(scan.thumbnails()) if candidates else np.empty(0)
+                thumbnails = scan.thumbnails() if candidates else np.empty(0)
             except DamagedScanError:
                 if scan.entry.retired is None:
                     raise
                 candidates = []
-            yield {str(self.contents[i]) for i in candidates if _is_copy(slices, self.slices[i])}
+            views = {v: _projected(turned(thumbnails, v)) for v in {c.view for c in candidates}}
+            yield {
+                str(self.contents[other])
+                for _, other, view in candidates
+                if _is_copy(views[view], self.slices[other])
+            }
 
 
 def recognise(

@@ -9,7 +9,7 @@ from ctprep.quality.findings import advice_for, check, exclusions
 from ctprep.store.layout import digest
 from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
-from ctprep.support.tables import FORMULA_START, NUMBER
+from ctprep.support.tables import FORMULA_START, NUMBER, path_cell
 
 DEFAULT_STORE = "data.zarr"
 # Scans that are missing from the dataset come before all that `check` finds.
@@ -48,7 +48,11 @@ def page_data(store: Store, scans: list[Scan], damaged: dict[str, str]) -> dict[
         "leastInBox": round(100 * (1 - MOST_LUNG_CUT)),
         "key": digest(_location(store)),  # under which the browser keeps this store's marks
         "store": _store_argument(store),
-        "csv": {"formula": FORMULA_START.pattern, "number": NUMBER.pattern},
+        "csv": {
+            "formula": FORMULA_START.pattern,
+            "number": NUMBER.pattern,
+            "cells": [[i, path_cell(i)] for i in rows if path_cell(i) != i],
+        },
     }
 
 

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from ctprep.support.text import one_line
 
 FORMULA_START = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+# White space, and the invisible characters that come with pasted text.
+BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b"
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,11 @@ def to_csv(rows: Iterable[Iterable[object]]) -> str:
         [f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in rows
     )
     return text.getvalue()
+
+
+def path_cell(path: str) -> str:
+    """An id or a path for a table that ctprep reads again, and so trims of `BLANKS`."""
+    return path if path == path.strip(BLANKS) else os.path.join(".", path, "")
 
 
 def from_csv_cell(cell: str) -> str:

@@ -345,6 +345,15 @@ def test_a_manifests_cell_may_be_relative_to_the_masks_and_wins_over_names():
     assert stored() == {"a.nii": {"masks": 14}, "b.nii": {}}
 
 
+def test_a_manifest_carries_a_tables_masks():
+    add_scan("a"), add_scan("b", 1), add_scan("c", 2)
+    write("lists/x.nii", nifti(LABELS)), write("masks/y.nii", nifti(LABELS * 2))
+    labels = table("lists/t.csv", "scan,mask", "a,x.nii", "b,y.nii")
+    run("manifest", "--labels", labels, "--out", "elsewhere/m.csv")
+    crop("elsewhere/m.csv", masks="masks")
+    assert stored() == {"a.nii": {"mask": 7}, "b.nii": {"masks": 14}, "c.nii": {}}
+
+
 def test_a_mask_column_without_paths_is_a_column():
     add_scan("a")
     crop(labels=table("t.csv", "scan,mask", "a,N95"))

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import crop, cropped, read_csv, run, write_stack
+from people import stack
 
 import ctprep
 from ctprep.phantom import Phantom, write_dataset
@@ -34,6 +35,9 @@ def write_copies(volume):
         "sharp": each(lambda image: (image + noise).clip(0, 255).astype(np.uint8), volume),
         "smaller": each(lambda image: cv2.resize(image, None, fx=0.75, fy=0.75), volume),
         "reversed": volume[::-1],
+        "mirrored": volume[:, :, ::-1],
+        "upside-down": volume[::-1, ::-1],
+        "on-its-side": np.rot90(volume, 1, (1, 2))[::2],
         "thinned": volume[1::3],
         "trimmed": volume[len(volume) // 4 : -len(volume) // 6],
     }
@@ -171,3 +175,19 @@ def test_shortcuts(feature):
     Path("labels.csv").write_text("\n".join(rows))
     details = [f.detail for f in ctprep.check(cropped(labels="labels.csv")) if f.kind == "shortcut"]
     assert [detail.partition(" alone")[0] for detail in details] == [feature] * bool(feature)
+
+
+def test_an_id_with_a_space_at_an_end_survives_the_tables_that_ctprep_writes():
+    for name in (" a", "a", "a\u200b "):
+        stack(f"data /{name}", 1)
+    run("manifest", "data ", "--out", "m.csv")
+    assert len(cropped("m.csv")) == 3
+    run("check", "--write-exclude", "x.csv", status=1)
+    assert len(cropped("m.csv", exclude="x.csv")) == 1
+
+
+def test_of_two_copies_the_one_with_a_mask_is_kept():
+    stack("data/a", 1), stack("data/b", 1), write_stack("masks/b", np.ones((3, 32, 32), np.uint8))
+    crop(masks="masks")
+    run("check", "--write-exclude", "x.csv", status=1)
+    assert [row["scan"] for row in read_csv("x.csv")] == ["a"]

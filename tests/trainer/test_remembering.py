@@ -184,10 +184,11 @@ def test_sketches_know_changed_copies_of_real_scans_and_no_other_scan(real, shar
     write_stack("other/trimmed", volume[len(volume) // 2 :], "{}.jpg")
     smaller = [np.asarray(Image.fromarray(image).resize((192, 192))) for image in volume]
     write_stack("other/smaller", smaller, "{}.jpg")
+    write_stack("other/turned", np.rot90(volume, 1, (1, 2))[:, ::-1], "{}.jpg")
     write_stack("other/stranger", real(names[1])[:, ::2, ::2], "{}.jpg")
     crop()
     crop("other", "other.zarr")
     sketches = ctprep.Sketches.from_bytes(ctprep.Sketches.of(ctprep.open()).to_bytes(), "")
     scans = list(ctprep.open("other.zarr"))
     copies = [s.id for s, found in zip(scans, sketches.originals(scans), strict=True) if found]
-    assert copies == ["smaller", "thinned", "trimmed"]
+    assert copies == ["smaller", "thinned", "trimmed", "turned"]

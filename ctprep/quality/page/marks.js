@@ -63,8 +63,9 @@ function markControl(scan) {
 const FORMULA = new RegExp(`^(?:${data.csv.formula})`), NUMBER = new RegExp(`^(?:${data.csv.number})$`);
 const csvCell = (text) => `"${FORMULA.test(text) && !NUMBER.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
 
-// crop trims each cell, so an id with a space at either end is written as a path.
-const asKey = (id) => (id === id.trim() ? id : `./${id}/`);
+// The few ids that a table must spell in another way.
+const otherSpellings = new Map(data.csv.cells);
+const asKey = (id) => otherSpellings.get(id) ?? id;
 
 // Another list gets another name. A browser would rename it, and the command would read the old one.
 function listFile() {
