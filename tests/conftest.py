@@ -1,4 +1,5 @@
 import gc
+import locale
 import os
 import sys
 from functools import cache
@@ -21,6 +22,14 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _in_one_locale():
+    """A native library that sets the C locale would make later tests read files as ASCII."""
+    before = locale.setlocale(locale.LC_CTYPE)
+    yield
+    locale.setlocale(locale.LC_CTYPE, before)
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,11 @@ from importlib import import_module
 
 import click
 
-from ctprep.support.command import CONTEXT
+from ctprep.support.command import Group
 from train.command import COMMANDS, exit_unless_installed
 
 
-class LateGroup(click.Group):
+class LateGroup(Group):
     """Imports torch only once a command is chosen."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -20,12 +20,11 @@ class LateGroup(click.Group):
         exit_unless_installed()
         return import_module(f"train.{name}").main
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+    def summaries(self) -> dict[str, str]:
+        return COMMANDS
 
 
-@click.group(cls=LateGroup, context_settings=CONTEXT)
+@click.group(cls=LateGroup)
 def main() -> None:
     """Train and apply classifiers on a ctprep store. For research, not diagnosis."""
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from ctprep.export.names import name_of
 from ctprep.export.scan_files import ScanFiles
 from ctprep.export.survey import Facts
+from ctprep.support.columns import ATTRIBUTES
 from ctprep.support.tables import to_csv
 
 SCANS, POINTS = "scans.csv", "points.csv"
-ROLES = ("label", "split", "patient")
 Row = dict[str, object]
 
 
@@ -24,14 +24,16 @@ def tables(
     for files in exported:
         scan, spacing = files.scan, facts[files.scan.id].spacing or []
         row: Row = {"file": files.image, "name": name_of(scan), "id": scan.id}
-        row |= {role: getattr(scan, role) for role in ROLES}
+        row |= {role: getattr(scan, role) for role in ATTRIBUTES}
         row |= {"patient_group": patients[scan.id], "flags": " ".join(scan.flags)}
         row |= {f"spacing_{axis}": f"{mm:.6g}" for axis, mm in zip("zyx", spacing, strict=False)}
         row |= {f"mask:{mask}": path for mask, path in files.masks.items()}
         row |= {"label_map": files.label_map[0]} if files.label_map else {}
         row |= {"fold": fold_of[scan.id]} if scan.id in fold_of else {}
         scans.append(row)
-        columns.append({name: cell for name, cell in scan.columns.items() if name not in ROLES})
+        columns.append(
+            {name: cell for name, cell in scan.columns.items() if name not in ATTRIBUTES}
+        )
         points += [({"file": files.image, "id": scan.id}, point) for point in facts[scan.id].points]
     texts = {SCANS: _joined(scans, columns)}
     return texts | ({POINTS: _joined(*zip(*points, strict=True))} if points else {})

@@ -61,7 +61,7 @@ class PointGroups:
         columns = [column for column in self.columns if column != key]
         notes = [
             f"{count:,} of the {sum(sizes.values()):,} points in {self.table.name} match a scan, "
-            f"by its {key}." + f" Stored with them: {', '.join(columns)}." * bool(columns)
+            f"by the column {key!r}." + f" Stored with them: {', '.join(columns)}." * bool(columns)
         ]
         if withheld := [column for column in self.withheld if column != key]:
             notes.append(

@@ -43,6 +43,14 @@ class Group(Command, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def summaries(self) -> dict[str, str]:
+        return {name: each.get_short_help_str(limit=200) for name, each in self.commands.items()}
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """click would cut each summary off in the middle of its sentence."""
+        with formatter.section("Commands"):
+            formatter.write_dl(list(self.summaries().items()))
+
 
 def tell(message: object) -> None:
     """Messages go to standard error; results alone go to standard output."""

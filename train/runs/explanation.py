@@ -51,7 +51,8 @@ def on_source(image: np.ndarray, scan: Scan, number: int, shape: Sequence[int]) 
 
 def _overlay(grey: np.ndarray, heat: np.ndarray) -> np.ndarray:
     opacity = 0.55 * heat[..., None]
-    return (1 - opacity) * grey[..., None] / 255 + opacity * colormaps["turbo"](heat)[..., :3]
+    mixed = (1 - opacity) * grey[..., None] / 255 + opacity * colormaps["turbo"](heat)[..., :3]
+    return mixed.clip(0, 1)  # matplotlib logs a warning for the least rounding error
 
 
 def draw(explanations: list[Explanation]) -> bytes:
