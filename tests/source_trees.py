@@ -7,7 +7,7 @@ from ctprep.metadata.folder_names import fields_from_paths, layout_advice
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import read_contents
 from ctprep.sources.discovery import find_scans
-from ctprep.sources.headers import HeaderCache
+from ctprep.sources.header_cache import HeaderCache
 from ctprep.support.workers import Workers
 
 

@@ -8,14 +8,13 @@ from functools import cached_property, partial
 from ctprep.build.recognition import Pair
 from ctprep.build.search import History
 from ctprep.errors import CtprepError, DamagedScanError
-from ctprep.identity import slow_digest
 from ctprep.metadata.anonymity import Anonymity
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.recipe import Recipe, SourceRecipe
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
-from ctprep.sources.headers import HeaderCache
+from ctprep.sources.header_cache import HeaderCache
 from ctprep.sources.scan import SourceScan
-from ctprep.store import layout, migrations
+from ctprep.store import caches, migrations
 from ctprep.store.id_map import IdMap
 from ctprep.store.location import files_at
 from ctprep.store.records import Entry
@@ -63,7 +62,9 @@ class StoreHistory:
         files, ids = self.state.files, self.id_map
 
         def read_cache(source: str) -> HeaderCache:
-            return HeaderCache.from_bytes(layout.read_cache(files, slow_digest(source)))
+            return HeaderCache(
+                caches.read_cache(files, caches.cache_name(source, anonymous=bool(ids)))
+            )
 
         recipe, root = self.state.recipe, self.state.root
         was_anonymous = bool(recipe.map_id if recipe else root and root.anonymous)

@@ -22,7 +22,7 @@ from ctprep.metadata.patient_links import joined, link_patients, patients_in
 from ctprep.metadata.recipe import LABELS, MIGRATED, Recipe
 from ctprep.metadata.update import FoundSource, Place, update_recipe
 from ctprep.params import ReadOptions
-from ctprep.sources.headers import HeaderCache
+from ctprep.sources.header_cache import HeaderCache
 from ctprep.sources.scan import Skipped, SourceScan, by_reason
 from ctprep.support.text import counted, natural_key, some_of
 from ctprep.support.workers import Workers

@@ -11,12 +11,11 @@ from ctprep.build.inputs import Inputs, Sources, find_inputs
 from ctprep.build.plan import STALE, Plan, make_plan
 from ctprep.build.summary import Summary, summary_of
 from ctprep.errors import CtprepError, Failure, StoreError
-from ctprep.identity import slow_digest
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.recipe import Recipe
 from ctprep.params import Params
+from ctprep.store.caches import cache_name, drop_caches, write_cache
 from ctprep.store.id_map import IdMap
-from ctprep.store.layout import write_cache
 from ctprep.store.location import Location, files_at
 from ctprep.store.records import Root
 from ctprep.store.state import StoreState
@@ -93,10 +92,10 @@ def crop(
         writer.claim(root)
         _save(found.recipe, writer, ids)
         writer.begin(root, changing, list(state.catalog.entries) if afresh else plan.remove)
-        if afresh:
-            writer.drop_caches()
+        if afresh or not state.is_current:
+            drop_caches(writer.files)
         for path, cache in found.new_caches.items():
-            write_cache(writer.files, slow_digest(path), cache.to_bytes())
+            write_cache(writer.files, cache_name(path, anonymous=root.anonymous), cache.parts())
         list(writer.files.map(writer.amend, plan.amend))
         _crop_all(plan, writer, root, summary, workers)
         _save(_with_failures(found, summary.failures), writer, ids)

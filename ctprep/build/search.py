@@ -18,7 +18,7 @@ from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents, read_contents
 from ctprep.sources.dicom.reader import SeriesReader
 from ctprep.sources.discovery import Discovery, find_scans
-from ctprep.sources.headers import HeaderCache
+from ctprep.sources.header_cache import HeaderCache
 from ctprep.sources.scan import Skipped, SourceScan
 from ctprep.support.workers import Workers
 
@@ -57,10 +57,10 @@ def search_sources(
     masks = MaskPlaces(history.recipe, options, named)
     for path, (listed, stands_for) in named.items():
         _refuse_inside(path, history.location)
-        cached = HeaderCache() if overwrite else history.read_cache(path)
-        contents = read_contents(path, cached, workers, history.location)
-        if contents.cache.files.keys() != cached.files.keys():
-            search.new_caches[path] = contents.cache
+        headers = HeaderCache() if overwrite else history.read_cache(path)
+        contents = read_contents(path, headers, workers, history.location)
+        if headers.has_changed:
+            search.new_caches[path] = headers
         discover = cache(partial(find_scans, contents))
         stated = stated_over(listed[0].reading, reading) if listed else reading
 

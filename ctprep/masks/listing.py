@@ -56,7 +56,7 @@ def list_masks(location: str, *, single_images: bool = False) -> list[MaskFile]:
         if path.lower().endswith(SUFFIXES):
             volume = VolumeFiles(folder, file)
             if path.lower().endswith(DETACHED_SUFFIXES):
-                volume = volume.with_data_file(listed)
+                volume = volume.with_data_file(listed.get)
             found.append(MaskFile(path, location_of(root, path), volume, fingerprint(volume.files)))
     # Pictures that lie beside or above volume files are previews.
     above = {""} | {f.path[:end] for f in found for end, c in enumerate(f.path) if c == "/"}

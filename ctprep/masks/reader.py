@@ -14,6 +14,7 @@ from ctprep.masks.names import path_key
 from ctprep.masks.placing import place
 from ctprep.sources.dicom.order import directions
 from ctprep.sources.dicom.reader import SeriesReader
+from ctprep.sources.dicom.records import Slice
 from ctprep.sources.images import Pictures
 from ctprep.sources.orientation import Reorientation
 from ctprep.sources.scan import Reader, fingerprint
@@ -83,8 +84,9 @@ class FileMask:
     def _from_pictures(self, pictures: Pictures, volume: Volume) -> SourceMask:
         order = list(range(len(pictures.names)))
         if isinstance(self.scan, SeriesReader):
-            block = gather(picture_planes(pictures, _series_order(pictures, self.scan)))
-            if axes := directions(self.scan.slices[0].tags):
+            slices = self.scan.slices()
+            block = gather(picture_planes(pictures, _series_order(pictures, slices)))
+            if axes := directions(slices[0].tags):
                 turn = Reorientation.of(*axes)
                 flips = (False, turn.flip_rows, turn.flip_columns)
                 block = block.turned((0, 2, 1) if turn.transpose else (0, 1, 2), flips)
@@ -101,16 +103,16 @@ class FileMask:
         return _by_code(gather(picture_planes(pictures, order)), code, volume)
 
 
-def _series_order(pictures: Pictures, series: SeriesReader) -> list[int]:
+def _series_order(pictures: Pictures, slices: list[Slice]) -> list[int]:
     """For each slice, its picture: the one of the same name, or else the one in the same place."""
-    _require_count(pictures, len(series.slices))
-    names = [each.file.name for each in series.slices]
+    _require_count(pictures, len(slices))
+    names = [each.file.name for each in slices]
     numbers = {path_key(stem(name)): index for index, name in enumerate(pictures.names)}
     keys = [path_key(name.lower().removesuffix(".dcm").removesuffix(".ima")) for name in names]
     if len(numbers) == len(names) and numbers.keys() == set(keys):
         return [numbers[key] for key in keys]
     order = list(range(len(names)))
-    places = [(natural_key(each.path), each.header.frame) for each in series.slices]
+    places = [(natural_key(each.path), each.header.frame) for each in slices]
     if (by_name := sorted(order, key=places.__getitem__)) not in (order, order[::-1]):
         raise ScanError(
             "the names of the scan's files are not in the order of its slices, so the order of "

@@ -1,63 +1,65 @@
-"""Step 1, reading: a source's files and their headers. No pixel is decoded."""
+"""Step 1, reading: a source's files, and what their headers say."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from ctprep.sources import images, zipped_copies
+from ctprep.sources.dicom.parsing import parse_bundles
+from ctprep.sources.dicom.records import StructureFile
+from ctprep.sources.dicom.series import find_series
 from ctprep.sources.folder import File, Folder
-from ctprep.sources.headers import FileHeader, HeaderCache, read_headers
-from ctprep.sources.listing import FolderFiles, list_source
-from ctprep.sources.scan import Skipped, Unreadable
-from ctprep.support.progress import progress_bar
+from ctprep.sources.header_cache import HeaderCache
+from ctprep.sources.inventory import Bundle, Inventory, bundled, take_inventory
+from ctprep.sources.scan import Skipped, SourceScan, Unreadable
+from ctprep.sources.volumes.files import VolumeFiles
+from ctprep.sources.volumes.finding import find_volumes, volumes_among
+from ctprep.support.spool import Spool
 from ctprep.support.workers import Workers
-
-# Any other name might be DICOM, which often has no suffix or a number for one.
-NEVER_OPENED = {
-    "other files": ".txt .md .csv .tsv .xlsx .xls .json .xml .html .htm .pdf .doc .docx .py .ipynb",
-    "archives that must be unpacked first": ".rar .7z .tar .tgz .tar.gz",
-    "volumes that must be converted to NIfTI first": ".npy .npz .h5 .hdr",
-}
-_SUFFIXES = {reason: tuple(suffixes.split()) for reason, suffixes in NEVER_OPENED.items()}
 
 
 class Contents(NamedTuple):
     source: str
-    pictures: list[images.Pictures]
-    headers: list[tuple[Folder, File, FileHeader]]  # of the files that are not pictures
-    left_out: list[Skipped | Unreadable]
-    cache: HeaderCache
+    pictures: list[images.Pictures]  # which options decide how to group
+    found: list[SourceScan | Skipped | Unreadable]  # of all other files
+    structures: list[StructureFile]
 
 
 def read_contents(
     source: str, cache: HeaderCache, workers: Workers, store: str | None = None
 ) -> Contents:
-    pictures, others = [], []
-    left_out: list[Skipped | Unreadable] = []
-    with progress_bar("list", None, "files", show=workers.progress) as bar:
-        for listed in list_source(source, store):
-            if not isinstance(listed, FolderFiles):
-                left_out.append(listed)
-                continue
-            folder, in_folder = listed.folder, []
-            for file in listed.files:
-                name = file.name.lower()
-                if name.endswith(images.SUFFIXES):
-                    in_folder.append(file)
-                elif reason := next((r for r, s in _SUFFIXES.items() if name.endswith(s)), None):
-                    left_out.append(Skipped(reason, folder.below(file.name)))
-                else:
-                    others.append((folder, file))
-            if in_folder:
-                pictures.append(images.Pictures.of(folder, in_folder))
-            bar.update(len(listed.files))
-    twins = zipped_copies.find_twins(pictures, others)
-    verdicts = zipped_copies.compare(twins, cache.files, workers)
-    copies = {twin.path: twin for twin in twins if verdicts.get(twin.key) == zipped_copies.SAME}
-    left_out += [Skipped("zipped scans that also lie unpacked", path) for path in copies]
-    copied = {(twin.zipped, file.name) for twin in copies.values() for file in twin.files}
-    pictures = [each for each in pictures if (each.folder, each.names[0]) not in copied]
-    others = [(folder, file) for folder, file in others if (folder, file.name) not in copied]
+    """What is newly parsed goes into `cache`."""
+    spool = Spool()
+    files = _without_copies(take_inventory(source, store, spool, workers), cache, workers)
+    volumes = volumes_among(files.volumes, files.file_finder())
+    found = [*files.left_out, *find_volumes(source, volumes, cache, workers)]
+    parsed = parse_bundles(_may_be_dicom(files, volumes), cache, workers)
+    found += [*parsed.left_out, *find_series(source, parsed, cache, workers)]
+    return Contents(source, files.pictures, found, parsed.structures)
 
-    headers, cache = read_headers(others, cache, workers)
-    cache = HeaderCache(cache.files | verdicts)
-    parsed = [(*file, header) for file, header in zip(others, headers, strict=True)]
-    return Contents(source, pictures, parsed, left_out, cache)
+
+def _without_copies(files: Inventory, cache: HeaderCache, workers: Workers) -> Inventory:
+    twins = zipped_copies.find_twins(files.pictures, files.volumes)
+    copies = {twin.path: twin for twin in zipped_copies.copies_among(twins, cache, workers)}
+    copied = {(twin.zipped, file.name) for twin in copies.values() for file in twin.files}
+    return Inventory(
+        [each for each in files.pictures if (each.folder, each.names[0]) not in copied],
+        [(folder, file) for folder, file in files.volumes if (folder, file.name) not in copied],
+        files.bundles,
+        files.left_out + [Skipped("zipped scans that also lie unpacked", path) for path in copies],
+    )
+
+
+def _may_be_dicom(files: Inventory, volumes: list[VolumeFiles]) -> list[Bundle]:
+    """Any file that is not part of a volume, whatever its name."""
+    taken = {each.data for each in volumes if each.data} | {each[:2] for each in volumes}
+    folders = {folder for folder, _ in taken}
+    rest: dict[Folder, list[File]] = defaultdict(list)
+    for bundle in files.bundles:
+        if bundle.folder in folders:
+            rest[bundle.folder] += bundle.files()
+    for folder, file in files.volumes:
+        rest[folder].append(file)
+    spool, bundles = Spool(), [each for each in files.bundles if each.folder not in folders]
+    for folder, others in rest.items():
+        bundles += bundled(folder, [file for file in others if (folder, file) not in taken], spool)
+    return bundles

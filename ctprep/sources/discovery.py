@@ -1,22 +1,17 @@
 """Step 2, discovery: the scans among a source's contents, in whatever formats it mixes."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ctprep.errors import CtprepError
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import Contents
-from ctprep.sources.dicom.records import STRUCTURES, Slice, Structures
-from ctprep.sources.dicom.series import find_series
 from ctprep.sources.layout import Layout, LayoutError
 from ctprep.sources.layout_fit import MISFITS, keep_fitting
 from ctprep.sources.layout_suggestions import working_example
-from ctprep.sources.scan import Skipped, SourceScan, Unreadable, by_reason, fingerprint
+from ctprep.sources.scan import Skipped, SourceScan, Unreadable, by_reason
 from ctprep.sources.stacks import STRAY_PICTURES, find_stacks
-from ctprep.sources.volumes.files import SUFFIXES
-from ctprep.sources.volumes.reader import VolumeReader
 
 # Fewer pictures than this, beside other scans, are figures or previews.
 FEWEST_SLICES_BESIDE_SCANS = 3
@@ -46,7 +41,7 @@ def find_scans(contents: Contents, options: ReadOptions) -> Discovery:
 
 def _discover(contents: Contents, layout: Layout | None, single_images: bool) -> Discovery:
     stacks = find_stacks(contents.source, contents.pictures, layout, single_images)
-    found = [*contents.left_out, *stacks, *_volumes(contents)]
+    found = [*stacks, *contents.found]
     skipped = [each for each in found if isinstance(each, Skipped)]
     scans = [each for each in found if isinstance(each, SourceScan)]
     figures = dict(_figures(scans))
@@ -58,31 +53,6 @@ def _discover(contents: Contents, layout: Layout | None, single_images: bool) ->
     ids = {scan.id for scan in scans}
     scans += [each.as_scan(contents.source, ids) for each in found if isinstance(each, Unreadable)]
     return Discovery(scans, skipped)
-
-
-def _volumes(contents: Contents) -> Iterator[SourceScan | Skipped | Unreadable]:
-    source, slices, damaged = contents.source, [], defaultdict(list)
-    for folder, file, header in contents.headers:
-        if isinstance(header, list):
-            slices += [Slice(folder, file, each) for each in header]
-            continue
-        path = folder.below(file.name)
-        if isinstance(header, str):
-            yield Skipped(header, path)
-        elif isinstance(header, Structures):
-            yield Skipped(STRUCTURES, path)
-        elif isinstance(header, VolumeReader):
-            kind, digest = header.files.format, fingerprint(header.files.files)
-            yield SourceScan(path, source, path, kind, header.slices, digest, header)
-        elif header is None:  # the data file of a volume
-            continue
-        elif file.name.lower().endswith(SUFFIXES):
-            yield Unreadable(path, header.cause)
-        else:
-            damaged[folder].append(header.cause)
-    for folder in damaged.keys() - {each.folder for each in slices}:
-        yield Unreadable(folder.path, f"{damaged[folder][0]}; fetch it again")
-    yield from find_series(source, slices, damaged)
 
 
 def _figures(scans: list[SourceScan]) -> Iterable[tuple[int, Skipped]]:

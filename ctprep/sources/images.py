@@ -1,7 +1,6 @@
 """Image stacks: a folder of JPEG, PNG, TIFF or BMP files, one a slice."""
 
 import io
-import sys
 import warnings
 from array import array
 from collections.abc import Iterator, Mapping
@@ -50,8 +49,7 @@ class Pictures:
     @classmethod
     def of(cls, folder: Folder, files: list[File]) -> "Pictures":
         names, sizes, stamps = zip(*files, strict=True)
-        # A dataset repeats a few hundred names millions of times.
-        return cls(folder, tuple(map(sys.intern, names)), array("q", sizes), array("q", stamps))
+        return cls(folder, names, array("q", sizes), array("q", stamps))
 
     def files(self) -> list[File]:
         return list(map(File, self.names, self.sizes, self.stamps))

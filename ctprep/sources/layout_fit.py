@@ -24,7 +24,7 @@ def first_file(scan: SourceScan) -> str:
     if isinstance(scan.reader, Pictures):
         return scan.reader.path(scan.reader.names[0])
     if isinstance(scan.reader, SeriesReader):
-        return scan.reader.slices[0].folder.below(scan.reader.slices[0].file.name)
+        return scan.reader.first_file
     return scan.path
 
 

@@ -1,4 +1,4 @@
-"""Listing a source: its folders, those inside zips too, each after the folders below it."""
+"""Listing a source's folders, those inside zips too."""
 
 import os
 import zipfile
@@ -22,20 +22,41 @@ class FolderFiles(NamedTuple):
     files: list[File]
 
 
+class Unlisted(NamedTuple):
+    """A folder, zip or file that has yet to be listed."""
+
+    folder: Folder
+    size: int = 0  # on disk, which for a folder grows with its files
+    ancestors: tuple[str, ...] = ()  # the real paths of the folders above
+
+
 Listed = FolderFiles | Skipped | Unreadable
 
 
-def list_source(source: str, store: str | None = None) -> Iterator[Listed]:
-    """List `source`, a folder or a file, and stay out of the folder `store`."""
-    if os.path.isdir(source):
-        yield from _list_folder(Folder("", source), store, ())
-    elif source.lower().endswith(".zip"):
-        yield from _list_zip(Folder("", source))
-    elif SPLIT_PART.search(source):
+def list_source(source: str) -> Iterator[Listed]:
+    """All of `source`, a folder or a file. Each folder comes after those below it."""
+
+    def walk(place: Unlisted) -> Iterator[Listed]:
+        for each in list_place(place, None):
+            yield from walk(each) if isinstance(each, Unlisted) else [each]
+
+    return walk(Unlisted(Folder("", source)))
+
+
+def list_place(place: Unlisted, store: str | None) -> Iterator[Listed | Unlisted]:
+    """One folder or zip, without what lies below it. The folder `store` is left alone."""
+    location = place.folder.location
+    if os.path.isdir(location):
+        yield from _list_folder(place.folder, store, place.ancestors)
+    elif location.lower().endswith(".zip"):
+        yield from _list_zip(place.folder)
+    elif SPLIT_PART.search(location):
         yield Unreadable("", IS_SPLIT)
+    elif place.ancestors:
+        yield Unreadable(place.folder.path, "the folder cannot be read: it has gone")
     else:
-        status = os.stat(source)
-        parent, name = os.path.split(source)
+        status = os.stat(location)
+        parent, name = os.path.split(location)
         yield FolderFiles(Folder("", parent), [File(name, status.st_size, status.st_mtime_ns)])
 
 
@@ -43,7 +64,13 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in SYSTEM_NAMES
 
 
-def _list_folder(folder: Folder, store: str | None, ancestors: tuple[str, ...]) -> Iterator[Listed]:
+def _is_folder(entry: os.DirEntry) -> bool:
+    return entry.is_dir(follow_symlinks=False)
+
+
+def _list_folder(
+    folder: Folder, store: str | None, ancestors: tuple[str, ...]
+) -> Iterator[Listed | Unlisted]:
     shown = folder.path or folder.location
     real = os.path.realpath(folder.location)
     if real in ancestors:
@@ -67,22 +94,20 @@ def _list_folder(folder: Folder, store: str | None, ancestors: tuple[str, ...]) 
                 yield Skipped(HIDDEN, folder.below(name))
             continue
         try:
-            if entry.is_dir():
-                below = Folder(folder.below(name), entry.path)
-                yield from _list_folder(below, store, (*ancestors, real))
-                continue
             status = entry.stat()
         except OSError as error:
-            if "." in name:  # it may be a slice, whose scan must then fail
+            if "." in name and not _is_folder(entry):  # a slice, whose scan must then fail
                 files.append(File(name, 0, 0))
             else:
                 cause = f"the link cannot be followed: {error.strerror}"
                 yield Unreadable(folder.below(name), cause)
             continue
-        if not entry.is_file():
+        if entry.is_dir() or (entry.is_file() and name.lower().endswith(".zip")):
+            yield Unlisted(
+                Folder(folder.below(name), entry.path), status.st_size, (*ancestors, real)
+            )
+        elif not entry.is_file():
             yield Skipped(HIDDEN, folder.below(name))
-        elif name.lower().endswith(".zip"):
-            yield from _list_zip(Folder(folder.below(name), entry.path))
         elif name.lower().endswith(".zip.001"):
             yield Unreadable(folder.below(name), IS_SPLIT)
         elif SPLIT_PART.search(name):

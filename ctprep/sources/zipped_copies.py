@@ -2,24 +2,21 @@
 pictures and volumes are compared here, by the checksums that the zip holds."""
 
 import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ctprep.errors import BadSliceError
 from ctprep.identity import uid_digest
 from ctprep.sources.folder import File, Folder
+from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
 from ctprep.sources.images import Pictures
 from ctprep.sources.scan import fingerprint
+from ctprep.sources.volumes.files import VOLUME_PART, Located
 from ctprep.support.vocabulary import without_zip
 from ctprep.support.workers import Workers
 
-SAME, DIFFERENT = "same", "different"
 BYTES_WORTH_WORKERS = 2**28
-
-# A header and the file of its voxels share a stem, and are compared together.
-_VOLUME = re.compile(r"(?i)\.(nii|mh[ad]|nrrd|nhdr|z?raw)(\.gz)?$")
 
 
 class Twin(NamedTuple):
@@ -32,14 +29,13 @@ class Twin(NamedTuple):
     key: str  # it changes when either side does
 
 
-def find_twins(pictures: Sequence[Pictures], others: Sequence[tuple[Folder, File]]) -> list[Twin]:
-    folders = {each.folder for each in pictures} | {folder for folder, _ in others}
+def find_twins(pictures: Sequence[Pictures], parts: Sequence[Located]) -> list[Twin]:
+    folders = {each.folder for each in pictures} | {folder for folder, _ in parts}
     if len({folder.inside is None for folder in folders}) < 2:
         return []
     volumes = defaultdict(list)
-    for folder, file in others:
-        if _VOLUME.search(file.name):
-            volumes[folder, _VOLUME.sub("", file.name)].append(file)
+    for folder, file in parts:
+        volumes[folder, VOLUME_PART.sub("", file.name)].append(file)
     stacks = {each.folder.path: each for each in pictures if each.folder.inside is None}
     on_disk = {
         (f.path, stem): (f, files) for (f, stem), files in volumes.items() if f.inside is None
@@ -75,18 +71,20 @@ def _twin(
     return Twin(path, zipped, files, unpacked, key)
 
 
-def compare(twins: Sequence[Twin], known: Mapping[str, object], workers: Workers) -> dict[str, str]:
-    """SAME or DIFFERENT, by each twin's key. Those that are `known` are not read again."""
-    verdicts = {twin.key: str(known[twin.key]) for twin in twins if twin.key in known}
-    new = [twin for twin in twins if twin.key not in verdicts]
+def copies_among(twins: Sequence[Twin], cache: HeaderCache, workers: Workers) -> list[Twin]:
+    """The twins whose two sides are the same. Those in `cache` are not read again."""
+    new = [twin for twin in twins if not cache.get(twin.key)]
     sizes = [sum(file.size for file in twin.files) for twin in new]
-    outcomes = workers.run(_verdict, new, sizes, "compare", "bytes", BYTES_WORTH_WORKERS)
-    return verdicts | {new[position].key: verdict for position, verdict, _ in outcomes if verdict}
+    for position, same, _ in workers.run(
+        _is_same, new, sizes, "compare", "bytes", BYTES_WORTH_WORKERS
+    ):
+        if same is not None:
+            cache.put(new[position].key, packed_entry(same))
+    return [twin for twin in twins if entry_value(cache.get(twin.key))]
 
 
-def _verdict(twin: Twin, _threads: int) -> str | None:
+def _is_same(twin: Twin, _threads: int) -> bool | None:
     try:
-        same = all(twin.unpacked.crc(file.name) == file.stamp for file in twin.files)
+        return all(twin.unpacked.crc(file.name) == file.stamp for file in twin.files)
     except BadSliceError:
         return None  # both stay, and the one that cannot be read fails
-    return SAME if same else DIFFERENT

@@ -20,7 +20,6 @@ RECIPE = "recipe"
 LABELS = "labels"  # OME-Zarr's word for masks
 RESERVED = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")  # on Windows
 LOCK = f"{INDEX}/writer.lock"
-CACHE_PREFIX = "headers-"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
 _ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
@@ -144,14 +143,3 @@ def read_scan_record(files: Files, key: str) -> tuple[Entry, Details, dict[str, 
     attributes = read_sealed(files, scan_folder(key))
     record = attributes["ctprep"]
     return entry_from(record["entry"], record), Details(**record["details"]), attributes["ome"]
-
-
-def write_cache(files: Files, key: str, data: bytes) -> None:
-    files.write(f"{INDEX}/{CACHE_PREFIX}{key}.json.gz", [data])
-
-
-def read_cache(files: Files, key: str) -> bytes:
-    try:
-        return files.read(f"{INDEX}/{CACHE_PREFIX}{key}.json.gz")
-    except FileNotFoundError:
-        return b""

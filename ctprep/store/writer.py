@@ -149,11 +149,6 @@ class Writer:
         if state.root not in (None, root):
             write_root(files, root)
 
-    def drop_caches(self) -> None:
-        for name in self.files.children(layout.INDEX):
-            if name.startswith(layout.CACHE_PREFIX):
-                self.files.delete(f"{layout.INDEX}/{name}")
-
     def committed(self, entry: Entry) -> None:
         """Note a scan that a worker has written."""
         self.entries[entry.id] = self._changes[entry.id] = entry

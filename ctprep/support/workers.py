@@ -71,26 +71,29 @@ class Workers:
         action: str = "",
         unit: str = "slices",
         worth_workers: int = 0,
+        *,
+        spare_memory: bool = False,
     ) -> Iterator[Outcome]:
         """Call `work` on each item, and yield the outcomes in any order.
 
         Below a total weight of `worth_workers`, starting workers would cost more than it saves.
+        With `spare_memory`, even a lone item above it goes to a worker.
         """
         chosen = self if sum(weights) >= worth_workers else Workers(1)
-        with progress_bar(action, sum(weights), unit, show=self.progress) as bar:
-            for outcome in chosen._outcomes(work, items, weights):
+        with progress_bar(action, sum(weights), unit, show=self.progress and bool(action)) as bar:
+            for outcome in chosen._outcomes(work, items, weights, spare_memory):
                 bar.update(weights[outcome.position])
                 yield outcome
 
     def _outcomes(
-        self, work: Work[T], items: Sequence[T], weights: Sequence[int]
+        self, work: Work[T], items: Sequence[T], weights: Sequence[int], spare_memory: bool
     ) -> Iterator[Outcome]:
         # Longest first, so that no core waits at the end.
         order = sorted(range(len(items)), key=lambda position: -weights[position])
         if self._cluster is not None:
             share = sum(weights) / max(1, self._cluster.threads())
             yield from self._run_batches(work, items, _batches(order, weights, share), 1)
-        elif len(items) <= 1 or self.count == 1:
+        elif (len(items) <= 1 and not spare_memory) or self.count == 1:
             for position, item in enumerate(items):
                 yield Outcome(position, *attempt(work, item, self.count))
         else:

@@ -28,7 +28,7 @@ from ctprep.params import STANDARD_WINDOW, ReadOptions
 from ctprep.sources.contents import read_contents
 from ctprep.sources.dicom import header
 from ctprep.sources.discovery import find_scans
-from ctprep.sources.headers import HeaderCache
+from ctprep.sources.header_cache import HeaderCache
 from ctprep.support.workers import Workers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(person name|exceeds the size of 64 kByte)")
@@ -416,13 +416,14 @@ def test_anonymous_scans_that_share_their_uids_are_told_apart_by_folder():
 
 def test_a_rerun_parses_no_file_and_the_cache_names_nothing(monkeypatch):
     write(ct(), rtstruct(ct()))
-    stored = read_contents(str(Path("data").absolute()), HeaderCache(), Workers(1)).cache.to_bytes()
+    find(cache=(cache := HeaderCache()))
+    (stored,) = cache.parts()
     for word in ("GTV", "gtv", ROOT_UID, *IDENTITY.values()):
         assert word.encode() not in gzip.decompress(stored)
     (before,) = find()[1]["ct"]
     with monkeypatch.context() as patch:
         patch.setattr(header, "parse_header", None)
-        assert find(cache=HeaderCache.from_bytes(stored))[1] == {"ct": [before]}
+        assert find(cache=HeaderCache([stored]))[1] == {"ct": [before]}
     save("data/rt", [rtstruct(ct(), [("GTV", OTHER_OUTLINES)])])
     assert find()[1]["ct"][0].fingerprint != before.fingerprint
 

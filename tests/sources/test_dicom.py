@@ -353,7 +353,7 @@ def test_a_rerun_parses_no_header_again(monkeypatch):
     assert crop().unchanged == 1 and parsed == []
     assert ctprep.open()["a"].label == "positive"
     save("data/b", series(hounsfield()[:2], number=2))
-    assert crop().cropped == 1 and len(parsed) == 3  # and one for the patient's id
+    assert crop().cropped == 1 and len(parsed) == 2  # one is for the patient's id
 
 
 def test_headers_parsed_by_workers_give_the_same_store():

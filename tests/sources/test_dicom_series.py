@@ -25,7 +25,7 @@ from ctprep.params import ReadOptions
 from ctprep.sources.contents import read_contents
 from ctprep.sources.discovery import find_scans
 from ctprep.sources.folder import Folder
-from ctprep.sources.headers import HeaderCache
+from ctprep.sources.header_cache import HeaderCache
 from ctprep.support.workers import Workers
 
 OTHER = grey(hounsfield(1))
@@ -114,7 +114,9 @@ def test_volumes_with_reused_or_blank_uids_are_scans_of_different_people(tags, n
     save("data/a", with_new(series(**tags), *new))
     save("data/b", with_new(shifted(series(hounsfield(1), **tags), shift), *new))
     scans = found()
-    assert {name: {s.folder.path for s in scan.reader.slices} for name, scan in scans.items()} == {
+    assert {
+        name: {s.folder.path for s in scan.reader.slices()} for name, scan in scans.items()
+    } == {
         "a": {"a"},
         "b": {"b"},
     }
@@ -153,7 +155,7 @@ def test_volumes_in_one_folder_are_told_apart_by_their_names_or_fail():
     first, second = series(**NOBODY), shifted(series(hounsfield(1), **NOBODY), 4)
     save("data/named", first, "a_{}.dcm")
     save("data/named", second, "b_{}.dcm")
-    assert sorted({s.file.name[0] for s in scan.reader.slices} for scan in found().values()) in (
+    assert sorted({s.file.name[0] for s in scan.reader.slices()} for scan in found().values()) in (
         [{"a"}, {"b"}],
         [{"b"}, {"a"}],
     )
@@ -203,7 +205,7 @@ def test_a_series_spread_over_any_folders_is_one_scan(tags, seed):
     for index, dataset in enumerate(series(**tags)):
         save(f"data/{folders[index]}", [dataset], f"{index}.dcm")
     (scan,) = found().values()
-    assert [each.file.name for each in scan.reader.slices] == [f"{i}.dcm" for i in range(10)]
+    assert [each.file.name for each in scan.reader.slices()] == [f"{i}.dcm" for i in range(10)]
 
 
 def test_a_series_spread_over_two_classes_has_no_label_and_is_flagged():

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from ctprep.errors import CtprepError, ScanError
 from ctprep.masks.annotations import MaskReader
-from ctprep.masks.dicom.pairing import Pairing, ScanIndex, StructureFile
+from ctprep.masks.dicom.pairing import Pairing, ScanIndex
 from ctprep.masks.dicom.reader import RoiInFile, RoiReader, opened
 from ctprep.sources.contents import Contents
-from ctprep.sources.dicom.records import Structures, name_digests
+from ctprep.sources.dicom.records import StructureFile, Structures, name_digests
 from ctprep.sources.scan import SourceScan
 from ctprep.support.text import counted, natural_key, one_line, some_of
 
@@ -21,14 +21,10 @@ def find_rois(
     contents: Contents, scans: Sequence[SourceScan], names: Sequence[str]
 ) -> tuple[dict[str, list[MaskReader]], dict[str, str], list[str]]:
     """Each scan's masks, and why some scans must fail, both by scan id; then notes for the user."""
-    files = [
-        StructureFile(folder, file, header)
-        for folder, file, header in contents.headers
-        if isinstance(header, Structures)
-    ]
+    files = contents.structures
     readers: dict[str, list[MaskReader]] = defaultdict(list)
     problems: dict[str, str] = {}
-    notes, index = [], ScanIndex(scans)
+    notes, index = [], ScanIndex(scans, files)
     pairings: dict[str, Pairing] = {}  # by path
     for name in dict.fromkeys(names):
         matches = [(file, *match) for file in files for match in _matches(file.header, name)]

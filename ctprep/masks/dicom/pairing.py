@@ -11,28 +11,18 @@ from typing import BinaryIO, NamedTuple, cast
 from ctprep.errors import ScanError
 from ctprep.identity import is_placeholder, normalised
 from ctprep.sources.dicom.reader import SeriesReader
-from ctprep.sources.dicom.records import Slice, Structures
+from ctprep.sources.dicom.records import Slice, StructureFile
 from ctprep.sources.folder import File, Folder
 from ctprep.sources.scan import SeriesInfo, SourceScan
 
 PATIENT_GROUP = 0x0010
 
 
-class StructureFile(NamedTuple):
-    folder: Folder
-    file: File
-    header: Structures
-
-    @property
-    def path(self) -> str:
-        return self.folder.below(self.file.name)
-
-
 class DicomScan(NamedTuple):
     id: str
     path: str
     series: SeriesInfo
-    slices: tuple[Slice, ...]
+    first: Slice
 
 
 class Pairing(NamedTuple):
@@ -43,9 +33,10 @@ class Pairing(NamedTuple):
 
 
 class ScanIndex:
-    """A source's DICOM scans, by the UIDs that refer to them."""
+    """A source's DICOM scans, by the UIDs with which `files` refer to them."""
 
-    def __init__(self, scans: Sequence[SourceScan]) -> None:
+    def __init__(self, scans: Sequence[SourceScan], files: Sequence[StructureFile]) -> None:
+        referred = {instance for file in files for instance in file.header.instances}
         self._by_series: dict[str, list[DicomScan]] = defaultdict(list)
         self._by_instance: dict[str, list[DicomScan]] = defaultdict(list)
         self._by_frame: dict[str, list[DicomScan]] = defaultdict(list)
@@ -53,10 +44,11 @@ class ScanIndex:
         for source in scans:
             if not isinstance(source.reader, SeriesReader) or source.series is None:
                 continue
-            scan = DicomScan(source.id, source.path, source.series, source.reader.slices)
-            self._by_series[scan.slices[0].tags.series].append(scan)
-            self._by_frame[scan.slices[0].tags.frame_of_reference].append(scan)
-            for instance in {each.header.instance for each in scan.slices}:
+            slices = source.reader.slices()
+            scan = DicomScan(source.id, source.path, source.series, slices[0])
+            self._by_series[scan.first.tags.series].append(scan)
+            self._by_frame[scan.first.tags.frame_of_reference].append(scan)
+            for instance in referred.intersection(each.header.instance for each in slices):
                 self._by_instance[instance].append(scan)
 
     def pair(self, structures: StructureFile) -> Pairing:
@@ -78,7 +70,7 @@ class ScanIndex:
             return (scan.series.patient,)
 
         def in_its_study(scan: DicomScan) -> int:
-            return scan.slices[0].tags.study == header.study
+            return scan.first.tags.study == header.study
 
         def shared_folders(scan: DicomScan) -> int:
             return len(PurePosixPath(posixpath.commonpath([scan.path, structures.path])).parts)
@@ -89,8 +81,7 @@ class ScanIndex:
         return Pairing(scans, bool(direct), is_ambiguous=len(set(map(owner, scans))) > 1)
 
     def _are_different_patients(self, structures: StructureFile, scan: DicomScan) -> bool:
-        first = scan.slices[0]
-        patients = (self._patient(each.folder, each.file) for each in (structures, first))
+        patients = (self._patient(each.folder, each.file) for each in (structures, scan.first))
         return any(one and other and one != other for one, other in zip(*patients, strict=True))
 
 

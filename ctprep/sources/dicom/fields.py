@@ -11,7 +11,7 @@ from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
-_tag = lru_cache(maxsize=None)(Tag)
+tag_of = lru_cache(maxsize=None)(Tag)
 
 
 class Fields:
@@ -19,14 +19,23 @@ class Fields:
 
     def __init__(self, *datasets: pydicom.Dataset) -> None:
         self.datasets = datasets
+        self.asked: set[int] = set()  # the tags on which anything read from here may depend
+        self._known: dict[str, tuple[Any, ...]] = {}
 
     def has(self, keyword: str) -> bool:
         """Whether the file has this element, even an empty one."""
-        return _tag(keyword) in self.datasets[-1].keys()  # noqa: SIM118 (it is quicker)
+        self.asked.add(int(tag_of(keyword)))
+        return tag_of(keyword) in self.datasets[-1].keys()  # noqa: SIM118 (it is quicker)
 
     def all(self, keyword: str) -> tuple[Any, ...]:
+        if keyword not in self._known:
+            self.asked.add(int(tag_of(keyword)))
+            self._known[keyword] = self._look_up(keyword)
+        return self._known[keyword]
+
+    def _look_up(self, keyword: str) -> tuple[Any, ...]:
         for dataset in self.datasets:
-            element = dataset.get_item(_tag(keyword), keep_deferred=True)
+            element = dataset.get_item(tag_of(keyword), keep_deferred=True)
             if isinstance(element, RawDataElement):
                 values = _converted(RawDataElement(*element[:4], 0, *element[5:]))
             else:

@@ -38,25 +38,30 @@ def parse_header(file: IO[bytes]) -> pydicom.FileDataset:
     )
 
 
-def read_slices(file: IO[bytes], name: str) -> list[Header] | Structures | str:
-    """A header for each CT slice in the file, what an RTSTRUCT or SEG holds, or why to skip it."""
+def read_slices(
+    file: IO[bytes], name: str
+) -> tuple[list[Header] | Structures | str, Fields | None]:
+    """A header for each CT slice in the file, what an RTSTRUCT or SEG holds, or why to skip it;
+    and the fields that this was read from."""
     start = file.read(132)
     is_marked = start[128:] == b"DICM"
     # Without a preamble, a file starts with an element of group 2 or 8.
     if not is_marked and start[:2] not in (b"\2\0", b"\10\0", b"\0\10"):
         if name.lower().endswith((".dcm", ".ima")) or (not any(start) and name[-1].isdigit()):
             raise BadSliceError(f"{name} is empty or is not DICOM")
-        return NOT_DICOM
+        return NOT_DICOM, None
     file.seek(0)
     # pydicom's warnings and errors quote header values.
     with warnings.catch_warnings(action="ignore"):
         try:
-            return _headers(parse_header(file), file, name)
+            dataset = parse_header(file)
+            top = Fields(dataset)
+            return _headers(dataset, top, file, name), top
         except BadSliceError:
             raise
         except Exception as error:
             if not is_marked:
-                return NOT_DICOM
+                return NOT_DICOM, None
             raise BadSliceError(f"{name} has a damaged header ({type(error).__name__})") from None
 
 
@@ -68,9 +73,10 @@ def read_patient_id(file: IO[bytes]) -> str:
 
 
 def _headers(
-    dataset: pydicom.FileDataset, file: IO[bytes], name: str
+    dataset: pydicom.FileDataset, top: Fields, file: IO[bytes], name: str
 ) -> list[Header] | Structures | str:
-    top, meta = Fields(dataset), Fields(dataset.file_meta)
+    meta = Fields(dataset.file_meta)
+    meta.asked = top.asked
     sop_class = top.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID")
     if not sop_class and dataset.preamble is not None and not top.text("Modality"):
         raise BadSliceError(f"{name} is cut short in its header")
@@ -89,22 +95,27 @@ def _headers(
         tags = _shared_tags(fields, syntax, sop_class, kinds.map_named(image_type, units))
         if not tags.rows or not tags.columns:
             raise BadSliceError(f"{name} is cut short in its header")
-        temporal = fields.whole("TemporalPositionIdentifier") or fields.whole(
-            "TemporalPositionIndex"
-        )
-        headers.append(
-            Header(
-                tags=tags,
-                position=fields.numbers("ImagePositionPatient", 3),
-                location=fields.number("SliceLocation"),
-                frame=frame,
-                offset=offset,
-                instance=uid_digest(top.text("SOPInstanceUID")),
-                instance_number=top.whole("InstanceNumber"),
-                phase=(temporal, top.whole("AcquisitionNumber")),
-            )
-        )
+        headers.append(slice_header(tags, top, frame, offset, fields))
     return headers
+
+
+def slice_header(
+    tags: SharedTags, top: Fields, frame: int, offset: int, own: Fields | None = None
+) -> Header:
+    """`own` has the fields of a frame, where they are not the file's."""
+    own = own or top
+    # A template compares only the fields that were asked for, so ask for both.
+    identifier, index = own.whole("TemporalPositionIdentifier"), own.whole("TemporalPositionIndex")
+    return Header(
+        tags=tags,
+        position=own.numbers("ImagePositionPatient", 3),
+        location=own.number("SliceLocation"),
+        frame=frame,
+        offset=offset,
+        instance=uid_digest(top.text("SOPInstanceUID")),
+        instance_number=top.whole("InstanceNumber"),
+        phase=(identifier or index, top.whole("AcquisitionNumber")),
+    )
 
 
 def _guessed_syntax(dataset: pydicom.FileDataset) -> str:

@@ -13,8 +13,9 @@ from ctprep.methods import hounsfield
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.order import POSITION, directions, ordered_by
 from ctprep.sources.dicom.pixels import Frame, read_frames
-from ctprep.sources.dicom.records import Slice
+from ctprep.sources.dicom.records import Slice, unpack_slices
 from ctprep.sources.orientation import Reorientation, geometry_flags
+from ctprep.support.spool import Parcel
 from ctprep.support.text import counted
 from ctprep.support.vocabulary import NEGATIVE, POSITIVE, TEST, TRAIN, VAL, named_folders
 from ctprep.volume import HuScale, SliceVolume, Window
@@ -23,11 +24,16 @@ AIR_HU = -1000
 SPACING_TOLERANCE = 0.002  # one pixel in 512
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SeriesReader:
-    slices: tuple[Slice, ...]  # head first
+    parcel: Parcel
+    first_file: str
     damaged: tuple[str, ...]  # why some files beside these could not be parsed
     repeats: int  # other images at the same positions, left out
+
+    def slices(self) -> list[Slice]:
+        """Head first. They are unpacked on every call, so that no run holds them all."""
+        return unpack_slices(self.parcel)
 
     def open(self, window: Window, options: ReadOptions) -> "Series":
         return Series(self, window, options)
@@ -36,25 +42,27 @@ class SeriesReader:
         """Read from a file, since no cache may hold it."""
         from ctprep.sources.dicom.header import read_patient_id
 
-        with self.slices[0].folder.open(self.slices[0].file.name) as file:
+        folder, first, _ = self.slices()[0]
+        with folder.open(first.name) as file:
             return read_patient_id(file)
 
 
 class Series(SliceVolume):
     def __init__(self, reader: SeriesReader, window: Window, options: ReadOptions) -> None:
-        self._slices, self._window = reader.slices, window
-        tags = reader.slices[0].tags
-        axes, order = directions(tags), ordered_by(reader.slices)
+        self._slices = slices = reader.slices()
+        self._window = window
+        tags = slices[0].tags
+        axes, order = directions(tags), ordered_by(slices)
         self._turn = Reorientation.of(*axes) if axes else Reorientation(False, False, False)
         shape = (tags.rows, tags.columns)
         turned = (shape[1], shape[0]) if self._turn.transpose else shape
-        super().__init__([each.path for each in reader.slices], turned, None, window)
+        super().__init__([each.path for each in slices], turned, None, window)
         self.unreadable = list(reader.damaged)
-        self.flags = _spacing_flags(reader.slices) | _filing_flags(reader.slices)
+        self.flags = _spacing_flags(slices) | _filing_flags(slices)
         if axes and order == POSITION:
             self.orientation = None
             if min(tags.spacing) > 0:
-                positions = np.array([each.header.position for each in reader.slices])
+                positions = np.array([each.header.position for each in slices])
                 steps = (axes[0] * tags.spacing[0], axes[1] * tags.spacing[1])
                 geometry = self._turn.moved(Geometry(positions, *steps), shape)
                 # A geometry has one spacing, so it would misplace the other slices.
@@ -73,7 +81,7 @@ class Series(SliceVolume):
             self.flags["repeated-slices"] = (
                 f"left out {counted(reader.repeats, 'image')} at the same position as another slice"
             )
-        _check_rescale(reader.slices, options)
+        _check_rescale(slices, options)
         self._ready: dict[int, np.ndarray] = {}
         self._one_at_a_time = threading.Lock()
 
@@ -103,7 +111,7 @@ class Series(SliceVolume):
         return loaded
 
 
-def _spacing_flags(slices: tuple[Slice, ...]) -> dict[str, str]:
+def _spacing_flags(slices: list[Slice]) -> dict[str, str]:
     spacings = np.array([each.tags.spacing for each in slices])
     low, high = spacings.min(axis=0), spacings.max(axis=0)
     axis = (high - low).argmax()
@@ -112,7 +120,7 @@ def _spacing_flags(slices: tuple[Slice, ...]) -> dict[str, str]:
     return {"mixed-spacing": f"its pixels are from {low[axis]:.3g} to {high[axis]:.3g} mm wide"}
 
 
-def _filing_flags(slices: tuple[Slice, ...]) -> dict[str, str]:
+def _filing_flags(slices: list[Slice]) -> dict[str, str]:
     filings = {named_folders(each.folder.path) for each in slices}
     names = frozenset.union(*filings) - frozenset.intersection(*filings)
     flags = {}
@@ -123,7 +131,7 @@ def _filing_flags(slices: tuple[Slice, ...]) -> dict[str, str]:
     return flags
 
 
-def _check_rescale(slices: tuple[Slice, ...], options: ReadOptions) -> None:
+def _check_rescale(slices: list[Slice], options: ReadOptions) -> None:
     """A slope or intercept is never guessed. With --hu-offset, the user vouches for the values."""
     for name in ("intercept", "slope"):
         lacking = [each for each in slices if getattr(each.tags, name) is None]

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from ctprep.identity import patient_digest, uid_digest
 from ctprep.sources.folder import File, Folder
+from ctprep.support.spool import Parcel, pack
 
 T = TypeVar("T")
 
@@ -15,6 +16,11 @@ LOCALIZER = "localizers and odd-sized images"
 CAPTURE = "screen captures, such as dose sheets and exam summaries"
 
 STRUCTURES = "RTSTRUCT and SEG files, which give masks with --roi NAME"
+
+
+def names_nobody(patient: str, study: str) -> bool:
+    """Whether a PatientID was a placeholder, so that the study stands in for the patient."""
+    return patient.endswith(study)
 
 
 class SharedTags(NamedTuple):
@@ -49,8 +55,7 @@ class SharedTags(NamedTuple):
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether its PatientID names nobody, so that the study stands in for the patient."""
-        return self.patient.endswith(self.study)
+        return names_nobody(self.patient, self.study)
 
     def in_study(self, study: str) -> "SharedTags":
         patient = patient_digest("", "", study) if self.is_anonymous else self.patient
@@ -68,9 +73,7 @@ class Header(NamedTuple):
     instance: str
     instance_number: int
     phase: tuple[int, ...]  # temporal position and acquisition number
-    # These two are filled in only where the UIDs do not tell images apart.
-    file_crc: int | None = None
-    pixel_crc: int | None = None
+    pixel_crc: int | None = None  # only where the UIDs do not tell images apart
 
 
 class Structures(NamedTuple):
@@ -82,6 +85,16 @@ class Structures(NamedTuple):
     frames_of_reference: Sequence[str] = ()
     # Each ROI's number, then its `name_digests`. None where the file is damaged.
     rois: Sequence[tuple[int, Sequence[str]]] | None = None
+
+
+class StructureFile(NamedTuple):
+    folder: Folder
+    file: File
+    header: Structures
+
+    @property
+    def path(self) -> str:
+        return self.folder.below(self.file.name)
 
 
 def name_digests(name: str, description: str) -> list[str]:
@@ -102,6 +115,19 @@ class Slice(NamedTuple):
     @property
     def tags(self) -> SharedTags:
         return self.header.tags
+
+
+def pack_slices(slices: Iterable[Slice]) -> bytes:
+    """As plain tuples, which are pickled several times as fast."""
+    return pack([(each.folder, tuple(each.file), tuple(each.header)) for each in slices])
+
+
+def unpack_slices(parcel: Parcel) -> list[Slice]:
+    return [
+        Slice(folder, File._make(file), Header._make(header))
+        for rows in parcel
+        for folder, file, header in rows
+    ]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -1,15 +1,30 @@
 """Which slices their UIDs put in one series, and which files claim the same place in it."""
 
 from collections.abc import Hashable
-from functools import partial
+from typing import Literal
 
 from ctprep.sources.dicom.order import are_one_pass
 from ctprep.sources.dicom.records import BLANK, Slice, grouped
 from ctprep.sources.dicom.stacks import FEWEST_SLICES
 
+# What slices must share to be one series. The later ones join the single images that the earlier
+# ones left: SimpleITK gives each slice a new study unless it is told not to, and some anonymisers
+# a new series.
+Link = Literal["series", "study", "folder"]
+NEXT_LINK: dict[Link, Link] = {"series": "study", "study": "folder"}
 
-def by_uid(slices: list[Slice]) -> list[list[Slice]]:
-    """The slices that their headers put in one series. It may yet hold several volumes."""
+
+def link_key(link: Link, each: Slice) -> Hashable:
+    """`by_uid` never joins slices that differ in this."""
+    tags = each.header.tags
+    if link == "series":
+        return (tags.study, tags.patient) if tags.series == BLANK else tags.series
+    return tags.study if link == "study" else each.folder
+
+
+def by_uid(slices: list[Slice], link: Link) -> tuple[list[list[Slice]], list[list[Slice]]]:
+    """The series that the headers give, each of which may yet hold several volumes; and the
+    files of each single image that is left for the next link."""
 
     def series_of(each: Slice) -> Hashable:
         tags = each.header.tags
@@ -21,7 +36,15 @@ def by_uid(slices: list[Slice]) -> list[list[Slice]]:
     for series in grouped(slices, series_of):
         places = set(map(place, series))
         (single if len(places) == 1 and series[0].tags.series != BLANK else whole).append(series)
-    return whole + _rejoined(single)
+    left: list[list[Slice]] = []
+    for group in grouped(single, _look):
+        if _is_series(group, link):
+            whole.append([_keeping(link, each) for files in group for each in files])
+        elif link in NEXT_LINK:
+            left += group
+        else:
+            whole += group
+    return whole, left
 
 
 def place(each: Slice) -> Hashable:
@@ -34,37 +57,25 @@ def grid(each: Slice) -> tuple:
     return tags.rows, tags.columns, tags.spacing, position and round(position[0])
 
 
-def _rejoined(singles: list[list[Slice]]) -> list[list[Slice]]:
-    """Series of one image each, joined where each slice was given new UIDs. SimpleITK gives each a
-    new study unless it is told not to, and some anonymisers a new series."""
-    joined = []
-    for shared in ("series", "study", None):
-        groups, singles = grouped(singles, partial(_look, shared)), []
-        for group in groups:
-            firsts = [files[:1] for files in group]
-            if shared:
-                is_series = len({place(first) for (first,) in firsts}) >= FEWEST_SLICES
-            else:  # only the positions can tell them from unrelated slices
-                is_series = bool(group[0][0].header.position) and are_one_pass(firsts)
-            if is_series:
-                joined.append([_keeping(shared, each) for files in group for each in files])
-            else:
-                singles += group
-    return joined + singles
-
-
-def _look(uid: str | None, files: list[Slice]) -> Hashable:
-    """What single images must share to be joined: that UID, or with None their folder."""
+def _look(files: list[Slice]) -> Hashable:
+    """What single images must share, beside their link, to be joined."""
     first = files[0]
     tags, patient = first.tags, None if first.tags.is_anonymous else first.tags.patient
-    shared = getattr(tags, uid) if uid else first.folder
-    return shared, patient, tags.number, tags.kernel, tags.image_type, grid(first)
+    return patient, tags.number, tags.kernel, tags.image_type, grid(first)
 
 
-def _keeping(uid: str | None, each: Slice) -> Slice:
-    """The slice as if it had only that UID."""
-    series = each.tags.series if uid == "series" else BLANK
-    tags = each.tags._replace(series=series).in_study(each.tags.study if uid == "study" else series)
+def _is_series(images: list[list[Slice]], link: Link) -> bool:
+    firsts = [files[:1] for files in images]
+    if link == "folder":  # only the positions can tell them from unrelated slices
+        return bool(images[0][0].header.position) and are_one_pass(firsts)
+    return len({place(first) for (first,) in firsts}) >= FEWEST_SLICES
+
+
+def _keeping(link: Link, each: Slice) -> Slice:
+    """The slice as if it had only the UID that links it."""
+    series = each.tags.series if link == "series" else BLANK
+    study = each.tags.study if link == "study" else series
+    tags = each.tags._replace(series=series).in_study(study)
     return each._replace(header=each.header._replace(tags=tags))
 
 

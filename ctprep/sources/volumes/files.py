@@ -3,7 +3,8 @@
 import math
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ FORMATS = {
 }
 SUFFIXES = tuple(suffix for suffixes, _ in FORMATS.values() for suffix in suffixes)
 DETACHED_SUFFIXES = (".mhd", ".nhdr")
+# A header and the file of its voxels share the stem before this.
+VOLUME_PART = re.compile(r"(?i)\.(nii|mh[ad]|nrrd|nhdr|z?raw)(\.gz)?$")
 SLAB_VOXELS = 2**18
 
 Located = tuple[Folder, File]
@@ -46,15 +49,15 @@ class VolumeFiles(NamedTuple):
     def files(self) -> list[File]:
         return [self.file, self.data[1]] if self.data else [self.file]
 
-    def with_data_file(self, listed: Mapping[str, Located]) -> "VolumeFiles":
-        """`listed` holds the files of the SOURCE by path. A header can lead to no other folder."""
+    def with_data_file(self, find: Callable[[str], Located | None]) -> "VolumeFiles":
+        """`find` gives a file of the SOURCE by its path. A header can lead to no other folder."""
         name = None
         with suppress(ScanError):  # reported when the header is read again
             name = self.header().data_file
         if name is None:
             return self
         name = posixpath.normpath(name.replace("\\", "/"))
-        data = listed.get(posixpath.normpath(posixpath.join(self.folder.path, name)))
+        data = find(posixpath.normpath(posixpath.join(self.folder.path, name)))
         if data is None and self.folder.inside is None and name == os.path.basename(name):
             # Where the SOURCE is the header itself, the files beside it are not listed.
             path = os.path.join(self.folder.location, name)

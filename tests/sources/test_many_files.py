@@ -1,0 +1,111 @@
+"""Listing and grouping in the workers, with nothing held for each file."""
+
+import gc
+import gzip
+import os
+import pickle
+import random
+import shutil
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from dicom_files import hounsfield, save, series
+from helpers import crop
+from hypothesis import given, strategies as st
+
+from ctprep.identity import uid_digest
+from ctprep.sources import header_cache, inventory
+from ctprep.sources.contents import read_contents
+from ctprep.sources.dicom import grouping, parsing
+from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
+from ctprep.sources.scan import SourceScan
+from ctprep.support.spool import Parcel, Spool, pack
+from ctprep.support.workers import Workers
+
+TINY = hounsfield()[:, :4, :4]
+
+
+def found(source="data", jobs=1, cache=None):
+    contents = read_contents(os.path.abspath(source), cache or HeaderCache(), Workers(jobs))
+    scans = [each for each in contents.found if isinstance(each, SourceScan)]
+    return {scan.id: [each.path for each in scan.reader.slices()] for scan in scans}
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_series_that_are_scattered_over_folders_and_bundles_are_whole(monkeypatch, jobs):
+    monkeypatch.setattr(inventory, "BUNDLE_FILES", 1)
+    monkeypatch.setattr(inventory, "WEIGHT_WORTH_WORKERS", 0)
+    monkeypatch.setattr(parsing, "NEW_FILES_WORTH_WORKERS", 0)
+    monkeypatch.setattr(grouping, "SLICES_WORTH_WORKERS", 0)
+    choose, expected = random.Random(0).choice, []
+    for number in range(8):
+        datasets, paths = series(TINY, number=number), []
+        for index, dataset in enumerate(datasets):
+            if number % 2:  # as some anonymisers leave them
+                dataset.SeriesInstanceUID = dataset.SOPInstanceUID
+            folder, name = choose(["a", "a/b", "c/d/e"]), uid_digest(f"{number}.{index}")
+            save(f"data/{folder}", [dataset], name)
+            paths.append(f"{folder}/{name}")
+        expected.append(paths)
+    cache = HeaderCache()
+    first = found(jobs=jobs, cache=cache)
+    assert sorted(first.values()) == sorted(expected)
+    again = HeaderCache(cache.parts())
+    assert found(jobs=jobs, cache=again) == first and not again.has_changed
+
+
+def test_what_is_held_does_not_grow_with_the_files():
+    held = {}
+    for length in (10, 10, 100):  # the first loads the modules
+        shutil.rmtree("data", ignore_errors=True)
+        for number in range(3):
+            save(f"data/{number}", series(TINY.repeat(length // 10, axis=0), number=number))
+        tracemalloc.start()
+        contents = read_contents("data", cache := HeaderCache(), Workers(1))
+        gc.collect()
+        held[length] = tracemalloc.get_traced_memory()[0]
+        del contents, cache
+        gc.collect()
+        held[length] -= tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert 0 < held[100] < held[10] + 1000
+
+
+def test_a_new_entry_changes_one_part_of_the_cache(monkeypatch):
+    monkeypatch.setattr(header_cache, "PART_BYTES", 1000)
+    cache, keys = HeaderCache(), [uid_digest(str(number)) for number in range(500)]
+    for key in keys[1:]:
+        cache.put(key, packed_entry([key, "a\nb"]))
+    before = list(cache.parts())
+    cache.put(keys[0], packed_entry([keys[0], "a\nb"]))
+    after = list(cache.parts())
+    assert len(before) > 10 and len(set(before) - set(after)) == 1
+    assert all(entry_value(HeaderCache(after).get(key)) == [key, "a\nb"] for key in keys[:20])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-9],
+        lambda data: data[:40] + bytes(9) + data[49:],
+        lambda data: gzip.compress(b"[5, [], {}]"),
+    ],
+)
+def test_a_damaged_cache_is_written_again(damage):
+    save("data/a", series())
+    crop()
+    (part,) = Path("data.zarr/index").glob("headers-*")
+    sound = part.read_bytes()
+    part.write_bytes(damage(sound))
+    assert crop().unchanged == 1
+    assert [each.read_bytes() for each in Path("data.zarr/index").glob("headers-*")] == [sound]
+
+
+@given(st.lists(st.lists(st.binary(max_size=9000), max_size=3), max_size=4))
+def test_parcels_come_back_from_a_spool_and_from_another_process(contents):
+    spool = Spool()
+    parcels = [Parcel(spool, *map(pack, values)) for values in contents]
+    assert [list(parcel) for parcel in parcels] == contents
+    assert [list(pickle.loads(pickle.dumps(parcel))) for parcel in parcels] == contents
