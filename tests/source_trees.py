@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from ctprep.metadata.folder_names import fields_from_paths, layout_advice
+from ctprep.metadata.folder_names import fields_from_paths
+from ctprep.metadata.layout_advice import layout_advice
 from ctprep.params import ReadOptions
 from ctprep.sources.contents import read_contents
 from ctprep.sources.discovery import find_scans

@@ -14,8 +14,8 @@ from ctprep.errors import CtprepError
 from ctprep.masks.annotations import Annotations
 from ctprep.metadata.anonymity import anonymised
 from ctprep.metadata.describe import Metadata, describe
-from ctprep.metadata.folder_names import layout_advice, patient_advice
 from ctprep.metadata.folder_words import HELD_OUT
+from ctprep.metadata.layout_advice import layout_advice, patient_advice
 from ctprep.metadata.manifest import options_for
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.patient_links import joined, link_patients, patients_in
