@@ -27,7 +27,6 @@ FIGURES = tuple(
     for what in ("area", "length", "volume")
     for when in ("before", "after", "removed")
 )
-MASK_FIGURES = ("voxels", "millilitres", "cut")
 PUBLISHED = ("cov19-ct-db",)
 NO_VALUE = "(none)"
 
@@ -70,10 +69,11 @@ def _summarise(name: str, census: Census, members: Members) -> Row:
 def mask_volumes(scans: Iterable[Scan]) -> list[Row]:
     """One row for each mask of each scan: its size in the source, and the share cut off."""
     scans = scans if isinstance(scans, Store) else list(scans)
+    pairs = zip(field_of(scans, "id"), field_of(scans, "mask_figures"), strict=True)
     return [
-        {"scan": scan_id, "mask": name} | {key: masks[name][key] for key in MASK_FIGURES}
-        for scan_id, masks in zip(field_of(scans, "id"), field_of(scans, "masks"), strict=True)
-        for name in sorted(masks)
+        {"scan": scan_id, "mask": name, "voxels": voxels, "millilitres": millilitres, "cut": cut}
+        for scan_id, masks in pairs
+        for name, voxels, millilitres, cut in masks
     ]
 
 

@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from operator import itemgetter
+from itertools import chain
 from pathlib import PurePath
 from statistics import median
 
 from ctprep.errors import CtprepError
 from ctprep.stats import figures
 from ctprep.stats.census import Census, Members
-from ctprep.stats.figures import FIGURES, MASK_FIGURES, SPLIT_TITLES, Group, Row
+from ctprep.stats.figures import FIGURES, SPLIT_TITLES, Group, Row
 from ctprep.store.reader import Store
 from ctprep.support.tables import Table, to_csv
 from ctprep.support.vocabulary import TEST
@@ -151,19 +151,22 @@ def table_2(census: Census, groups: list[Group] | None, *, by: str | None = None
 
 def mask_table(store: Store) -> Table | None:
     """Over the scans in which each mask marks something. None where the store has no masks."""
-    by_name, figures_of = defaultdict(list), itemgetter(*MASK_FIGURES)
-    for masks in filter(None, store.field("masks")):
-        for name, mask in masks.items():
-            by_name[name].append(figures_of(mask))
+    # Three flat lists a name, since a container for each mask would keep the collector busy.
+    by_name: dict[str, tuple[list, list, list]] = defaultdict(lambda: ([], [], []))
+    for name, count, volume, cut in chain.from_iterable(store.field("mask_figures")):
+        marked, volumes, cuts = by_name[name]
+        cuts.append(cut > 0)
+        if count:
+            marked.append(count)
+            if volume is not None:
+                volumes.append(volume)
     if not by_name:
         return None
     lines = []
-    for name, own in sorted(by_name.items()):
-        marked = [count for count, _, _ in own if count]
-        volumes = [volume for count, volume, _ in own if count and volume is not None]
+    for name, (marked, volumes, cuts) in sorted(by_name.items()):
         spread = [f"{f(volumes):,.2f}" if volumes else "-" for f in (min, median, max)]
         voxels = f"{median(marked):,.0f}" if marked else "-"
-        counts = (len(own), len(own) - len(marked), sum(cut > 0 for _, _, cut in own))
+        counts = (len(cuts), len(cuts) - len(marked), sum(cuts))
         lines.append([name, *(f"{count:,}" for count in counts), voxels, *spread])
     return Table(
         "Masks, as they are in the sources",

@@ -12,7 +12,7 @@ from ctprep.store.records import Entry
 # What listing a store and `stats` need. These are stored a second time, column by column, because
 # whole rows take ten times as long to decode.
 COLUMNS = (
-    *("id", "retired", "label", "split", "patient", "label_column", "columns", "masks"),
+    *("id", "retired", "label", "split", "patient", "label_column", "columns", "mask_figures"),
     *("slices", "window", "kept", "image_pixels", "box_pixels", "shares_removed"),
 )
 SINGLE_ROWS = 6  # a part's first rows are decoded alone, since a sample of scans wants no more

@@ -57,6 +57,12 @@ class Entry:
     def kept(self) -> int:
         return self.window[1] - self.window[0]
 
+    @property
+    def mask_figures(self) -> list[list[Any]]:
+        """Each mask's name, voxels, millilitres and share cut off, in the order of the names."""
+        masks = sorted(self.masks.items())
+        return [[name, mask["voxels"], mask["millilitres"], mask["cut"]] for name, mask in masks]
+
 
 @dataclass(frozen=True)
 class Details:

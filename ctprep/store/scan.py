@@ -116,7 +116,7 @@ class Scan(CroppedScan):
     @property
     def masks(self) -> list[str]:
         """The names of its masks."""
-        return sorted(self._field("masks"))
+        return [name for name, *_ in self._field("mask_figures")]
 
     @property
     def points(self) -> list[dict[str, Any]]:
