@@ -13,6 +13,7 @@ from train.models.settings import Settings
 
 NOISE_VALUES = 65_521  # a prime, so that no two rows of a layer are the same
 TOLERANCE = 0.01  # of the largest logit; other machines round in other ways
+UNDERFLOW = 1e-30  # float32 keeps few digits of anything much smaller
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 
 Fingerprint = dict[str, Any]
@@ -33,7 +34,7 @@ def fingerprint_of(settings: Settings, outputs: int, factory: Factory) -> Finger
 
 def predicts_alike(first: Fingerprint, second: Fingerprint) -> bool:
     ours, theirs = np.array(first["logits"]), np.array(second["logits"])
-    most = TOLERANCE * np.abs(ours).max()
+    most = max(TOLERANCE * np.abs(ours).max(), UNDERFLOW)
     return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= most)
 
 
