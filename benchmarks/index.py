@@ -19,7 +19,7 @@ from PIL import Image
 import ctprep
 from benchmarks.timing import CTPREP, print_header, print_row, timed
 from ctprep.identity import Marks
-from ctprep.metadata.recipe import LABELS, KeptRow, KeptTable, KnownScan, SourceRecipe
+from ctprep.metadata.recipe import EXCLUDE, LABELS, KeptRow, KeptTable, KnownScan, SourceRecipe
 from ctprep.store.location import files_at
 from ctprep.store.records import Entry
 from ctprep.store.writer import Writer
@@ -42,7 +42,8 @@ def made_up(like: Entry, number: int, masks: int, random: Random) -> Entry:
     scan_id += f"/{UID}{random.getrandbits(128)}"
     slices, patient = random.randint(100, 500), f"patient-{digest()}"
     label = random.choice(["positive", "negative"])
-    columns = {"label": label, "centre": f"centre {random.randint(1, 33)}"}
+    split = random.choice(["train", "train", "train", "val", "test"])
+    columns = {"label": label, "split": split, "centre": f"centre {random.randint(1, 33)}"}
     columns |= {"age": str(random.randint(55, 74)), "sex": random.choice("FM")}
     columns |= {"kernel": random.choice(["B30f", "STANDARD", "FC51"])}
     flag = {"box-cuts-lung": f"about {random.randint(2, 9)}% of the lung lies outside the box"}
@@ -69,12 +70,21 @@ def made_up(like: Entry, number: int, masks: int, random: Random) -> Entry:
         },
         label=label,
         label_column="label",
-        split=random.choice(["train", "train", "train", "val", "test"]),
+        split=split,
         patient=patient,
         header_patient=patient,
         columns=columns,
         retired="excluded: motion" if random.random() < 0.01 else None,
     )
+
+
+def known(entry: Entry, number: int) -> KnownScan:
+    """It must give what the entry says, or the next run would amend the scan."""
+    rows = {LABELS: [KeptRow("labels.csv", number, entry.columns)]}
+    if entry.retired:
+        rows[EXCLUDE] = [KeptRow("exclude.csv", number, {"reason": "motion"})]
+    marks = Marks(entry.fingerprint, entry.slices, entry.series, entry.patient)
+    return KnownScan(marks, entry.path, rows=rows)
 
 
 def write_scan(folder: Path) -> Path:
@@ -96,11 +106,7 @@ def build(folder: Path, scans: int, masks: int) -> Path:
         for number in range(1, scans):
             entry = made_up(like, number, masks, random)
             writer.committed(entry)
-            source.scans[entry.id] = KnownScan(
-                Marks(entry.fingerprint, entry.slices, entry.series, entry.patient),
-                entry.path,
-                rows={LABELS: [KeptRow("labels.csv", number, entry.columns)]},
-            )
+            source.scans[entry.id] = known(entry, number)
         writer.save_recipe(replace(recipe, sources=recipe.sources | {SOURCE: source}))
         writer.finish()
     return store
