@@ -143,8 +143,15 @@ class HuScale:
             bounds = np.array([self.floor - self.intercept, np.iinfo(np.int16).max], np.int16)
             np.clip(values.view(np.int16), bounds[0], bounds[1], out=out)
             return np.add(out, np.int16(self.intercept), out=out) if self.intercept else out
+        import cv2
+
         patterns = values.view(f"u{values.dtype.itemsize}")
-        return _table(self, values.dtype, window).take(patterns, out=out, mode="wrap")
+        # OpenCV looks up twice as fast as NumPy. It takes planes, and fills only whole ones.
+        flat = out.reshape(1, -1) if out.flags.c_contiguous else None
+        found = cv2.LUT(patterns.reshape(1, -1), _table(self, values.dtype, window), flat)
+        if flat is None:
+            out[...] = found.reshape(out.shape)
+        return out
 
     def _is_only_shifted(self, values: np.ndarray) -> bool:
         if (

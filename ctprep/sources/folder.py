@@ -46,6 +46,10 @@ class Folder:
         with self.open(name, buffering=0) as file:
             return file.read(size) if self.inside is not None else file.read()
 
+    def read_start(self, name: str, length: int) -> bytes:
+        with self.open(name, buffering=0) as file:
+            return file.read(length)
+
     def crc(self, name: str) -> int:
         """The checksum that a zip would give this file."""
         crc = 0

@@ -41,7 +41,7 @@ from pydicom import uid
 from pydicom.fileset import FileSet
 
 import ctprep
-from ctprep.sources.dicom import header
+from ctprep.sources.folder import Folder
 
 
 def test_order_comes_from_the_positions():
@@ -346,14 +346,12 @@ def test_a_rerun_parses_no_header_again(monkeypatch):
     Path("data/a/LICENSE").write_text("text")
     Path("labels.csv").write_text("PatientID,label\nH4471902,1\n")
     crop(labels="labels.csv")
-    parsed, parse = [], header.parse_header
-    monkeypatch.setattr(
-        header, "parse_header", lambda file: parsed.append(file.name) or parse(file)
-    )
+    parsed, read = [], Folder.read_start
+    monkeypatch.setattr(Folder, "read_start", lambda *args: parsed.append(args) or read(*args))
     assert crop().unchanged == 1 and parsed == []
     assert ctprep.open()["a"].label == "positive"
     save("data/b", series(hounsfield()[:2], number=2))
-    assert crop().cropped == 1 and len(parsed) == 2  # one is for the patient's id
+    assert crop().cropped == 1 and len(parsed) == 3  # one is for the patient's id
 
 
 def test_headers_parsed_by_workers_give_the_same_store():

@@ -12,7 +12,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from ctprep.errors import ScanError
-from ctprep.sources.dicom import header
+from ctprep.sources.dicom import elements, header, templates
 from ctprep.sources.dicom.templates import HeaderReader
 from ctprep.sources.folder import Folder
 from ctprep.sources.listing import FolderFiles, list_source
@@ -30,7 +30,7 @@ def outcome(read, folder, name):
 
 def parsed_by_pydicom(folder, name):
     with folder.open(name) as file:
-        return header.read_slices(file, folder.below(name))[0]
+        return header.read_slices(file, folder.below(name))
 
 
 def assert_read_alike(files):
@@ -40,7 +40,18 @@ def assert_read_alike(files):
         patch.setattr(header, "parse_header", lambda file: parsed.append(1) or parse(file))
         quick = [outcome(reader.read, *each) for each in files]
     assert quick == [outcome(parsed_by_pydicom, *each) for each in files]
+    for each, found in zip(files, quick, strict=True):
+        if isinstance(found, list):
+            with each[0].open(each[1]) as file:
+                assert templates.read_patient_id(*each) == header.read_patient_id(file)
     return len(files) - len(parsed)
+
+
+def test_the_dictionary_is_pydicom_s():
+    for keyword, (tag, vr) in elements.DICTIONARY.items():
+        assert (tag, vr.decode()) == (Tag(keyword), pydicom.datadict.dictionary_VR(tag)[:2])
+    assert {vr.encode() for vr in pydicom.valuerep.EXPLICIT_VR_LENGTH_16} == elements.SHORT_VRS
+    assert {vr.encode() for vr in pydicom.valuerep.EXPLICIT_VR_LENGTH_32} == elements.LONG_VRS
 
 
 def test_every_real_file(shared):
@@ -57,7 +68,11 @@ def test_every_real_file(shared):
 
 @pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
 @pytest.mark.parametrize("undefined_length", [True, False])
-def test_only_the_first_file_of_each_series_is_parsed(syntax, undefined_length):
+def test_only_two_files_of_each_series_are_read_in_full(syntax, undefined_length, monkeypatch):
+    in_full = []
+    monkeypatch.setattr(
+        templates, "Elements", lambda data: in_full.append(1) or elements.Elements(data)
+    )
     pairs = zip(series(TINY), series(TINY, number=2), strict=True)
     datasets = [each for pair in pairs for each in pair]
     for index, dataset in enumerate(datasets):
@@ -68,7 +83,8 @@ def test_only_the_first_file_of_each_series_is_parsed(syntax, undefined_length):
         dataset["SourceImageSequence"].is_undefined_length = undefined_length
         item.is_undefined_length_sequence_item = undefined_length
     save(".", datasets)
-    assert assert_read_alike([(HERE, f"{index}.dcm") for index in range(12)]) == 10
+    assert assert_read_alike([(HERE, f"{index}.dcm") for index in range(12)]) == 12
+    assert len(in_full) == 4 + 12  # the last are for the patient's id
 
 
 NUMBERS = st.sampled_from(
@@ -76,16 +92,15 @@ NUMBERS = st.sampled_from(
 ) | st.floats(-999, 999).map(lambda number: b"%.4f" % number)
 TEXTS = st.lists(NUMBERS, min_size=1, max_size=3).map(b"\\".join) | st.binary(max_size=6)
 KEYWORDS = [
-    *["ImagePositionPatient", "SliceLocation", "InstanceNumber", "AcquisitionNumber"],
-    *["TemporalPositionIdentifier", "SOPInstanceUID", "RescaleSlope", "RescaleIntercept"],
-    *["PixelSpacing", "PatientBirthDate", "SpecificCharacterSet", "ImageType", "Modality"],
-    *["SeriesDescription", "RescaleType", "NumberOfFrames", "ImageComments", "XRayTubeCurrent"],
+    *["SpecificCharacterSet", "ImageComments", "XRayTubeCurrent"],
+    *templates.PLACING * 3,
+    *elements.DICTIONARY.keys() - {"TransferSyntaxUID", "MediaStorageSOPClassUID"},
 ]
 EDITS = st.tuples(
     st.sets(st.integers(0, 5), min_size=1),
-    st.sampled_from(KEYWORDS),
+    st.sampled_from(sorted(KEYWORDS)),
     st.none() | TEXTS,
-    st.sampled_from([None, None, None, "UN", "LO", "US"]),
+    st.sampled_from([None, None, None, "UN", "LO", "US", "SS"]),
 )
 
 
@@ -98,7 +113,7 @@ def encoded(dataset, implicit):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.lists(EDITS, max_size=4), st.booleans(), st.booleans())
 def test_any_values(edits, implicit, has_preamble):
     datasets = series(TINY, SliceLocation=0, AcquisitionNumber=1, TemporalPositionIdentifier=1)

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
-from ctprep.sources.dicom.structures import ROI_CONTOURS
+from ctprep.sources.dicom.kinds import ROI_CONTOURS
 
 CONTOURS, GEOMETRIC_TYPE, CONTOUR_DATA, ROI_NUMBER = 0x30060040, 0x30060042, 0x30060050, 0x30060084
 ITEM, END_OF_SEQUENCE, UNDEFINED_LENGTH = 0xFFFEE000, 0xFFFEE0DD, 0xFFFFFFFF

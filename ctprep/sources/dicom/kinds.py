@@ -2,13 +2,16 @@
 
 import re
 
-from ctprep.sources.dicom.fields import Fields
 from ctprep.sources.dicom.records import CAPTURE, LOCALIZER
+from ctprep.sources.dicom.values import Values
 
 NOT_CT = "DICOM files that are not CT images"
 NOT_HU = "maps computed from CT, which are not in HU"
 
 CT_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("2", "2.1", "2.2")}
+# RT Structure Set, Segmentation and Label Map Segmentation.
+STRUCTURE_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("481.3", "66.4", "66.7")}
+ROI_CONTOURS = 0x30060039
 CAPTURE_WORDS = re.compile(
     r"SCREEN.?(SAVE|SHOT|CAPTURE)|SUMMARY|DOSE.?(INFO|RE[PC]OR)|PATIENT.PROTOCOL"
 )
@@ -22,7 +25,7 @@ MAP_TYPES = re.compile(
 )
 
 
-def reason_to_skip(top: Fields, sop_class: str, image_type: str) -> str | None:
+def reason_to_skip(top: Values, sop_class: str, image_type: str) -> str | None:
     is_ct_class, modality = sop_class in CT_CLASSES, top.text("Modality").upper()
     if modality != "CT" and (modality or not is_ct_class):
         return NOT_CT

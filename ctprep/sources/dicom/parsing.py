@@ -17,6 +17,7 @@ from ctprep.sources.dicom.records import (
     Structures,
     grouped,
 )
+from ctprep.sources.dicom.templates import HeaderReader
 from ctprep.sources.dicom.uids import link_key
 from ctprep.sources.folder import File, Folder
 from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
@@ -110,8 +111,6 @@ def _completed(
     folder: Folder, files: list[File], known: list[Parsed]
 ) -> tuple[list[Parsed], list[str]]:
     """Parse the files that are not `known`. Also returns why some could not be."""
-    from ctprep.sources.dicom.templates import HeaderReader
-
     reader, headers, damaged = HeaderReader(), list(known), []
     for index, file in enumerate(files):
         try:

@@ -9,11 +9,13 @@ import numpy as np
 from ctprep.errors import ScanError
 from ctprep.file_grid import FileGrid
 from ctprep.geometry import Geometry
+from ctprep.identity import is_placeholder
 from ctprep.methods import hounsfield
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.order import POSITION, directions, ordered_by
 from ctprep.sources.dicom.pixels import Frame, read_frames
 from ctprep.sources.dicom.records import Slice, unpack_slices
+from ctprep.sources.dicom.templates import read_patient_id
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.support.spool import Parcel
 from ctprep.support.text import counted
@@ -39,12 +41,10 @@ class SeriesReader:
         return Series(self, window, options)
 
     def patient_id(self) -> str:
-        """Read from a file, since no cache may hold it."""
-        from ctprep.sources.dicom.header import read_patient_id
-
+        """For matching and joining in memory; no cache may hold it. A placeholder is blank."""
         folder, first, _ = self.slices()[0]
-        with folder.open(first.name) as file:
-            return read_patient_id(file)
+        patient_id = read_patient_id(folder, first.name)
+        return "" if is_placeholder(patient_id) else patient_id
 
 
 class Series(SliceVolume):

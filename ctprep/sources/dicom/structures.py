@@ -9,10 +9,6 @@ from ctprep.identity import uid_digest
 from ctprep.sources.dicom.fields import Fields
 from ctprep.sources.dicom.records import BLANK, Structures, name_digests
 
-# RT Structure Set, Segmentation and Label Map Segmentation.
-STRUCTURE_CLASSES = {f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("481.3", "66.4", "66.7")}
-ROI_CONTOURS = 0x30060039
-
 FRAMES = "ReferencedFrameOfReferenceSequence"
 RT_SERIES = (FRAMES, "RTReferencedStudySequence", "RTReferencedSeriesSequence")
 SEG_SERIES = ("ReferencedSeriesSequence",)
