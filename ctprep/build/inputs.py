@@ -85,7 +85,9 @@ def find_inputs(
     if history.anonymity:
         updated = anonymised(updated, history.anonymity.salt)
     unread = {path: part for path, part in updated.sources.items() if path not in found}
-    updated = _with_links(updated, recipe, lambda: readable_ids(unread, history) | own_ids())
+    updated = _with_links(
+        updated, recipe, lambda: readable_ids(unread, history, workers) | own_ids()
+    )
 
     metadata = describe(updated)
     if sources is None and history.recipe.sources:

@@ -112,13 +112,15 @@ def header_ids(scans: Iterable[SourceScan]) -> dict[str, str]:
     return ids
 
 
-def readable_ids(sources: Mapping[str, SourceRecipe], history: History) -> dict[str, str]:
+def readable_ids(
+    sources: Mapping[str, SourceRecipe], history: History, workers: Workers | None = None
+) -> dict[str, str]:
     """`header_ids`, of those of a recipe's sources that can still be read."""
     ids: dict[str, str] = {}
     for path, source in sources.items():
         if os.path.exists(path) and any(scan.marks.patient for scan in source.scans.values()):
-            contents: Contents = read_contents(
-                path, history.read_cache(path), Workers(1), history.location
+            contents = read_contents(
+                path, history.read_cache(path), workers or Workers(1), history.location
             )
             with suppress(CtprepError):
                 ids |= header_ids(find_scans(contents, source.reading).scans)

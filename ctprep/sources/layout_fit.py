@@ -24,7 +24,8 @@ def first_file(scan: SourceScan) -> str:
     if isinstance(scan.reader, Pictures):
         return scan.reader.path(scan.reader.names[0])
     if isinstance(scan.reader, SeriesReader):
-        return scan.reader.first_file
+        folder, name = scan.reader.first
+        return folder.below(name)
     return scan.path
 
 

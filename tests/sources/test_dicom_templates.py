@@ -1,6 +1,8 @@
 """The quick way to read headers gives exactly what pydicom's parse gives."""
 
 import io
+import re
+from inspect import getsource
 from pathlib import Path
 
 import pydicom
@@ -12,7 +14,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from ctprep.errors import ScanError
-from ctprep.sources.dicom import elements, header, templates
+from ctprep.sources.dicom import elements, header, kinds, slice_tags, templates
 from ctprep.sources.dicom.templates import HeaderReader
 from ctprep.sources.folder import Folder
 from ctprep.sources.listing import FolderFiles, list_source
@@ -50,6 +52,8 @@ def assert_read_alike(files):
 def test_the_dictionary_is_pydicom_s():
     for keyword, (tag, vr) in elements.DICTIONARY.items():
         assert (tag, vr.decode()) == (Tag(keyword), pydicom.datadict.dictionary_VR(tag)[:2])
+    words = re.findall(r"['\"](\w+)['\"]", getsource(kinds) + getsource(slice_tags))
+    assert {*filter(pydicom.datadict.tag_for_keyword, words)} <= elements.DICTIONARY.keys()
     assert {vr.encode() for vr in pydicom.valuerep.EXPLICIT_VR_LENGTH_16} == elements.SHORT_VRS
     assert {vr.encode() for vr in pydicom.valuerep.EXPLICIT_VR_LENGTH_32} == elements.LONG_VRS
 

@@ -19,6 +19,7 @@ DICTIONARY = {
     "SOPClassUID": (0x00080016, b"UI"),
     "SOPInstanceUID": (0x00080018, b"UI"),
     "Modality": (0x00080060, b"CS"),
+    "SeriesDescription": (0x0008103E, b"LO"),
     "PatientID": (0x00100020, b"LO"),
     "PatientBirthDate": (0x00100030, b"DA"),
     "BodyPartExamined": (0x00180015, b"CS"),
@@ -56,6 +57,7 @@ DICTIONARY = {
 PREAMBLE, META_GROUP, ITEM_GROUP, PIXEL_GROUP = 128, 0x0002, 0xFFFE, 0x7FE0
 ITEM, ITEM_END, SEQUENCE_END = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
 UNDEFINED_LENGTH, DEEPEST = 0xFFFFFFFF, 32
+LONGEST_HEAD = 12  # the bytes of a tag, a VR and a length
 SHORT_VRS = set(b"AE AS AT CS DA DS DT FL FD IS LO LT PN SH SL SS ST TM UI UL US".split())
 LONG_VRS = set(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
 WHOLE_NUMBER_BYTES = {b"US": 2, b"SS": 2, b"UL": 4}
@@ -78,7 +80,7 @@ class UnusualError(Exception):
 
 def element_at(data: bytes, start: int, explicit: bool, depth: int = 0) -> tuple[int, int, int]:
     """The tag of the element at `start`, and where its value starts and ends."""
-    if start + 12 > len(data) or depth > DEEPEST:
+    if start + LONGEST_HEAD > len(data) or depth > DEEPEST:
         raise UnusualError
     group, number, vr, length = _HEAD.unpack_from(data, start)
     tag, value = group << 16 | number, start + 8
@@ -129,7 +131,7 @@ class Elements(Values):
         self.offset = at
         if min(self.spans, default=0) >> 16 != META_GROUP or last >> 16 == META_GROUP:
             raise UnusualError
-        if self.syntax in ("", BIG_ENDIAN, DEFLATED):
+        if self.syntax in ("", BIG_ENDIAN, DEFLATED) or at + LONGEST_HEAD > len(data):
             raise UnusualError
 
     def all(self, keyword: str) -> tuple[Any, ...]:

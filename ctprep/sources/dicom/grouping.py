@@ -34,7 +34,7 @@ class PlacedStack(NamedTuple):
     """A scan, but for its id, which depends on the scans beside it."""
 
     place: str
-    first_file: str
+    first: tuple[Folder, str]
     folders: tuple[Folder, ...]
     slices: Parcel
     length: int
@@ -150,7 +150,7 @@ def _placed(stack: Stack) -> PlacedStack:
     has_length = not problem and ordered_by(slices) != NUMBER
     return PlacedStack(
         place=_place(sorted(folders, key=lambda folder: folder.path)),
-        first_file=slices[0].path,
+        first=(slices[0].folder, slices[0].file.name),
         folders=folders,
         slices=Parcel(None, pack_slices(slices)),
         length=len(slices),

@@ -16,6 +16,7 @@ from ctprep.sources.dicom.order import POSITION, directions, ordered_by
 from ctprep.sources.dicom.pixels import Frame, read_frames
 from ctprep.sources.dicom.records import Slice, unpack_slices
 from ctprep.sources.dicom.templates import read_patient_id
+from ctprep.sources.folder import Folder
 from ctprep.sources.orientation import Reorientation, geometry_flags
 from ctprep.support.spool import Parcel
 from ctprep.support.text import counted
@@ -29,7 +30,7 @@ SPACING_TOLERANCE = 0.002  # one pixel in 512
 @dataclass(frozen=True, slots=True)
 class SeriesReader:
     parcel: Parcel
-    first_file: str
+    first: tuple[Folder, str]  # the file of its first slice
     damaged: tuple[str, ...]  # why some files beside these could not be parsed
     repeats: int  # other images at the same positions, left out
 
@@ -42,8 +43,7 @@ class SeriesReader:
 
     def patient_id(self) -> str:
         """For matching and joining in memory; no cache may hold it. A placeholder is blank."""
-        folder, first, _ = self.slices()[0]
-        patient_id = read_patient_id(folder, first.name)
+        patient_id = read_patient_id(*self.first)
         return "" if is_placeholder(patient_id) else patient_id
 
 

@@ -85,7 +85,7 @@ def _scan(source: str, stack: PlacedStack, suffix: str, parsed: ParsedFiles) -> 
         format="dicom",
         slices=stack.length,
         fingerprint=stack.fingerprint,
-        reader=SeriesReader(stack.slices, stack.first_file, damaged, stack.repeats),
+        reader=SeriesReader(stack.slices, stack.first, damaged, stack.repeats),
         problem=stack.problem,
         series=stack.series,
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ctprep.sources.dicom.elements import (
     DICTIONARY,
+    LONGEST_HEAD,
     PREAMBLE,
     Elements,
     UnusualError,
@@ -75,13 +76,14 @@ class Template:
             _, value, at = element_at(data, at + length, explicit)
             if keyword:
                 values[keyword] = plain_values(DICTIONARY[keyword][1], data[value:at])
-        if not data.startswith(self._rest, at):
+        offset = at + len(self._rest) - 4
+        if not data.startswith(self._rest, at) or offset + LONGEST_HEAD > len(data):
             return None
         # Without a position, a file of another class would have been skipped.
         if self._tags.is_capture and not values["ImagePositionPatient"]:
             return None
         known = _Known(values)
-        return slice_header(self._tags, known, 0, at + len(self._rest) - 4, known)
+        return slice_header(self._tags, known, 0, offset, known)
 
     def learn(self, other: Elements) -> bool:
         """Let the elements in which `other` differs differ from now on, if that is safe."""
