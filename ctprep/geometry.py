@@ -63,7 +63,7 @@ class Geometry:
         normal = np.cross(self.down, self.right)
         return np.abs(np.diff(self.positions @ normal)) / np.linalg.norm(normal)
 
-    @property
+    @cached_property
     def spacing(self) -> tuple[float | None, float, float]:
         """Between slices (None for a single one), rows and columns."""
         between = None

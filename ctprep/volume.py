@@ -172,6 +172,8 @@ class HuScale:
 
     def then(self, other: "HuScale") -> "HuScale":
         """This scale, followed by the slope and intercept of `other`."""
+        if (other.slope, other.intercept) == (1, 0):
+            return self
         intercept = self.intercept * other.slope + other.intercept
         return replace(self, slope=self.slope * other.slope, intercept=intercept)
 
@@ -215,7 +217,7 @@ class ValueSample:
 
     def note(self, index: int, values: np.ndarray, scale: HuScale) -> HuScale:
         """Sample slice `index`, and return its `scale` with the correction."""
-        picked = values[_sampled_positions(values.shape)]
+        picked = values.take(_sampled_positions(values.size))
         with self._one_at_a_time:
             self._slices[index] = picked, scale
             if self.correction is None:
@@ -245,8 +247,6 @@ class ValueSample:
 
 
 @lru_cache(maxsize=16)
-def _sampled_positions(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+def _sampled_positions(size: int) -> np.ndarray:
     """Always the same, but scattered: a regular step could fall on one column."""
-    size = int(np.prod(shape))
-    flat = sorted(random.Random(0).sample(range(size), min(size, SAMPLED_VALUES)))
-    return np.unravel_index(flat, shape)
+    return np.array(sorted(random.Random(0).sample(range(size), min(size, SAMPLED_VALUES))))

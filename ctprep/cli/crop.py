@@ -1,5 +1,4 @@
 import logging
-import os
 from typing import Any
 
 import click
@@ -65,7 +64,6 @@ def crop(sources: tuple[str, ...], no_spatial: bool, **options: Any) -> None:
     a manifest. Without one, an existing store's own sources are read, and `data` for a new store.
     Only new and changed scans are read, so the same command resumes a run that was stopped.
     """
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin as NumPy loads
     import ctprep
     from ctprep.support.memory import keep_freed
 

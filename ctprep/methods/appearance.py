@@ -52,7 +52,7 @@ def appearance_flags(sample: Sample) -> dict[str, str]:
 
 
 def _percentile(values: np.ndarray, percent: int) -> int:
-    return int(np.searchsorted(np.cumsum(np.bincount(values.ravel())), values.size * percent / 100))
+    return int(np.bincount(values.ravel()).cumsum().searchsorted(values.size * percent / 100))
 
 
 def _background(images: np.ndarray) -> int:

@@ -28,6 +28,7 @@ BLOCK_PIXELS = 16 * 128 * 128
 # where its region opens through the edge of the hull (MOUTH), or outside the hull (OUTSIDE).
 DARK, INNER, MOUTH, OUTSIDE = 1, 2, 4, 8
 KINDS = 2 * OUTSIDE
+HAS_BIT = np.sign(np.arange(KINDS) & [[DARK], [INNER], [MOUTH], [OUTSIDE]])
 
 
 class Cavities(NamedTuple):
@@ -101,10 +102,7 @@ def _find_in_block(images: np.ndarray, level: int) -> list[Cavities]:
     pixels = np.bincount(block_labels * KINDS + run_kinds, lengths, bounds[-1] * KINDS)
     pixels = pixels.reshape(-1, KINDS).astype(np.int64)
 
-    def total(bit: int) -> np.ndarray:
-        return pixels @ (np.arange(KINDS) & bit > 0)
-
-    areas, room = total(DARK), total(INNER)
+    areas, room, mouths, outside = HAS_BIT @ pixels.T
     inner_runs = np.flatnonzero(run_kinds & INNER > 0)
     inner_lengths = lengths.take(inner_runs)
     greys = np.minimum(images[kinds & INNER > 0], BRIGHTEST_COUNTED, dtype=np.int32)
@@ -112,8 +110,8 @@ def _find_in_block(images: np.ndarray, level: int) -> list[Cavities]:
     grey_sums = np.bincount(block_labels.take(inner_runs), run_greys, len(room))
     brightness = grey_sums / np.where(room, room, np.nan)
     is_cut_lung = (room > images[0].size / 500) & (brightness >= OPEN_LUNG_AT_LEAST)
-    is_closed = areas >= SHALLOW * total(MOUTH) ** 2
-    in_trunk = total(OUTSIDE) < 0.7 * areas  # the couch has hollows too
+    is_closed = areas >= SHALLOW * mouths**2
+    in_trunk = outside < 0.7 * areas  # the couch has hollows too
     areas *= in_trunk & (is_closed | is_cut_lung)
     return [
         Cavities(

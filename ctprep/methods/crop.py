@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -124,11 +124,13 @@ def blocks(indices: range, length: int) -> list[range]:
 @contextmanager
 def mapper(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """An ordered `map` on exactly `threads` threads, with OpenCV adding none of its own."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield pool.map if threads > 1 else map
-    finally:
-        pool.shutdown(cancel_futures=True)
-        cv2.setNumThreads(before)
+    with ExitStack() as stack:
+        if (before := cv2.getNumThreads()) > 1:
+            cv2.setNumThreads(1)
+            stack.callback(cv2.setNumThreads, before)
+        if threads == 1:
+            yield map
+        else:
+            pool = ThreadPoolExecutor(threads)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            yield pool.map

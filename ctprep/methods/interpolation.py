@@ -80,18 +80,27 @@ def _in_slice(
     top, bottom, down, in_rows = _taps(rows, image.shape[0], linear)
     left, right, across, in_columns = _taps(columns, image.shape[1], linear)
 
-    def at(some_rows: np.ndarray, some_columns: np.ndarray) -> np.ndarray:
-        found = (
-            image[some_rows].take(some_columns, 1) if as_grid else image[some_rows, some_columns]
-        )
-        return found.astype(np.result_type(found, np.float32)) if linear else found
+    def across_at(some_rows: np.ndarray) -> np.ndarray:
+        lines = image[some_rows] if as_grid else image
 
-    found = at(top, left)
+        def at(some_columns: np.ndarray) -> np.ndarray:
+            found = lines.take(some_columns, 1) if as_grid else lines[some_rows, some_columns]
+            return found.astype(np.result_type(found, np.float32), copy=False) if linear else found
+
+        found = at(left)
+        if linear:
+            found += (at(right) - found) * across
+        return found
+
+    if as_grid:  # a row that serves several is interpolated once
+        needed, back = np.unique([top, bottom] if linear else [top], return_inverse=True)
+        found, *below = across_at(needed)[back.reshape(1 + linear, -1)]
+    else:
+        found, *below = map(across_at, [top, bottom][: 1 + linear])
     if linear:
-        below = at(bottom, left)
-        found += (at(top, right) - found) * across
-        below += (at(bottom, right) - below) * across
-        found += (below - found) * (down[:, None] if as_grid else down)
+        below[0] -= found
+        below[0] *= down[:, None] if as_grid else down
+        found += below[0]
     if as_grid:
         found[~in_rows], found[:, ~in_columns] = fill, fill
     else:

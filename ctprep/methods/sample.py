@@ -49,7 +49,9 @@ class Sample:
         amounts = tissue.sum(axis=(1, 2))
         full = tissue[2 * amounts >= amounts.max()]
         profiles = full.sum(axis=2), full.sum(axis=1)
-        return np.median([p[:, [0, -1]] / p.max(axis=1, keepdims=True) for p in profiles], axis=1)
+        shares = np.sort([p[:, [0, -1]] / p.max(axis=1, keepdims=True) for p in profiles], axis=1)
+        # The median. On so few values, np.median takes ten times as long.
+        return (shares[:, (len(full) - 1) // 2] + shares[:, len(full) // 2]) / 2
 
     @property
     def is_cropped(self) -> bool:

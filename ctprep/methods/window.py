@@ -2,10 +2,12 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 
+@lru_cache(maxsize=1024)
 def window_length(slices: int, alpha: float) -> int:
     # In floats, ceil(0.1 * 30) is 4.
     return math.ceil(Fraction(str(alpha)) * slices)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -32,6 +33,7 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).hexdigest()
 
 
+@lru_cache(maxsize=8)
 def params_digest(params: Params) -> str:
     """Defaults are left out, so that a parameter added later changes no existing digest."""
     first = {"k", "t", "alpha", "size", "method", "spatial"}
@@ -115,10 +117,20 @@ def write_document(
     files.write(metadata_name(folder), [encode(document)], sync=sync)
 
 
+def write_array_metadata(files: Files, shard: Shard) -> None:
+    files.write(metadata_name(shard.array), [_array_metadata(replace(shard, array=""))])
+
+
+@lru_cache(maxsize=16)
+def _array_metadata(shard: Shard) -> bytes:
+    return encode(shard.metadata())
+
+
 def write_sealed(files: Files, folder: str, document: dict[str, Any]) -> None:
     """Write it with a checksum of the whole document among its attributes."""
-    attributes = document["attributes"] | {"ctprep_checksum": crc32c(encode(document))}
-    write_document(files, folder, document | {"attributes": attributes})
+    data = encode(document)  # once, since that is slow; its first key is "attributes"
+    sealed = data.replace(b":{", b':{"ctprep_checksum":%d,' % crc32c(data), 1)
+    files.write(metadata_name(folder), [sealed])
 
 
 def read_sealed(files: Files, folder: str) -> dict[str, Any]:

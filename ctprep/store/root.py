@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import chain, product
 from typing import Any, NamedTuple
 
@@ -38,10 +39,10 @@ def read_root(files: Files, hint: Params | None = None) -> StoredRoot | None:
     """None where a store can be made. `hint` is a guess at parameters that were lost."""
     for folder in COPIES:
         try:
-            document = json.loads(files.read(layout.metadata_name(folder)))["attributes"]["ctprep"]
+            document = _settings(data := files.read(layout.metadata_name(folder)))
             version = document["format"] + 0
             if version <= FORMAT:
-                root = Root(Params(**document["params"]), document["anonymous"])
+                root = _root(data)
                 return StoredRoot(root, document, version == FORMAT and not folder)
         except StoreError:
             raise
@@ -55,6 +56,16 @@ def read_root(files: Files, hint: Params | None = None) -> StoredRoot | None:
     if layout.INDEX in names:
         names += [f"{layout.INDEX}/{name}" for name in files.children(layout.INDEX)]
     return StoredRoot(_rebuilt(files, hint), {}, False) if set(names) - LEFTOVERS else None
+
+
+def _settings(data: bytes) -> dict[str, Any]:
+    return json.loads(data)["attributes"]["ctprep"]
+
+
+@lru_cache(maxsize=1)  # a worker reads it before each scan
+def _root(data: bytes) -> Root:
+    settings = _settings(data)
+    return Root(Params(**settings["params"]), settings["anonymous"])
 
 
 def _rebuilt(files: Files, hint: Params | None) -> Root:

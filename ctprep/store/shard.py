@@ -32,7 +32,10 @@ def _trailer(checksum: int) -> bytes:
 
 
 def _index_of(lengths: Any) -> bytes:
-    index = np.stack([np.cumsum(lengths) - lengths, lengths], axis=1).astype("<u8").tobytes()
+    places = np.zeros((len(lengths), 2), "<u8")
+    places[:, 1] = lengths
+    places[1:, 0] = places[:-1, 1].cumsum()
+    index = places.tobytes()
     return index + _trailer(crc32c(index))
 
 
@@ -108,7 +111,7 @@ class Shard:
                 checksums.append(checksum)
                 lengths.append(len(chunk))
                 yield chunk
-            yield _index_of(np.array(lengths))
+            yield _index_of(lengths)
 
         files.write(self.name, parts())
         return Written(checksums, lengths, sum(lengths) + 16 * len(lengths) + CRC_BYTES)

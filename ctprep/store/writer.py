@@ -44,7 +44,7 @@ class ScanCommit:
         remove_scan(self._files, layout.scan_key(self._entry.id))
         self._written = []
         for shard, slices in zip(self._shards, arrays, strict=True):
-            layout.write_document(self._files, shard.array, shard.metadata())
+            layout.write_array_metadata(self._files, shard)
             self._written.append(shard.write(self._files, slices))
 
     def finish(self, details: Details, grid: Grid, flags: dict[str, str]) -> Entry:

@@ -24,7 +24,8 @@ def write_atomically(
     partial = f"{path}.{os.urandom(4).hex()}{PARTIAL}"
     folder = os.path.dirname(path) or "."
     permissions = 0o666 if mode is None else mode
-    os.makedirs(folder, exist_ok=True)
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
     try:
         with open(partial, "xb", opener=lambda name, how: os.open(name, how, permissions)) as file:
             file.writelines(parts)

@@ -1,10 +1,5 @@
 """Many pieces of work on many cores, where one that fails or kills its worker fails alone."""
 
-import os
-import signal
-import threading
-import time
-import warnings
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import cached_property
@@ -59,7 +54,7 @@ class Workers:
     def count(self) -> int:
         if self._jobs is not None:
             return self._jobs
-        from joblib import cpu_count  # it heeds affinity and cgroup limits
+        from loky import cpu_count  # it heeds affinity and cgroup limits
 
         return int(cpu_count())
 
@@ -111,11 +106,9 @@ class Workers:
     def _map(self, tasks: Iterator[Task]) -> Generator[dict[int, Attempt]]:
         if self._cluster is not None:
             return self._cluster.map(run_task, tasks)
-        from joblib import Parallel, delayed
+        from ctprep.support.processes import map_in_processes
 
-        options = {"return_as": "generator_unordered", "batch_size": 1, "max_nbytes": None}
-        start = {"initializer": _prepare_worker, "initargs": (os.getpid(),)}
-        return Parallel(self.count, "loky", **start, **options)(map(delayed(run_task), tasks))
+        return map_in_processes(run_task, tasks, self.count)
 
     def _run_batches(
         self,
@@ -147,8 +140,7 @@ class Workers:
                 broken = True
             finally:
                 if results is not None:
-                    with warnings.catch_warnings(action="ignore"):  # about the tasks it drops
-                        results.close()
+                    results.close()
             suspects = list(started)
             started.clear()
             # Any of these may have killed a worker. Alone, only the guilty one does so again.
@@ -174,22 +166,3 @@ def _batches(positions: list[int], weights: Sequence[int], share: float) -> list
 def attempt(work: Work[T], item: T, threads: int) -> tuple[Any, str | None]:
     """Do one item in this process. Returns its result, or why it failed."""
     return try_item(work, item, threads).reported()
-
-
-def _prepare_worker(parent_pid: int) -> None:
-    """Leave Ctrl-C to the parent, and never outlive it: the next run may be writing by then."""
-    from multiprocessing import parent_process
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = parent_process()
-
-    def watch() -> None:
-        # On Windows, getppid never changes, but there loky gives a handle to wait on.
-        if parent is not None and parent.sentinel is not None:
-            parent.join()
-        else:
-            while os.getppid() == parent_pid:
-                time.sleep(0.05)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

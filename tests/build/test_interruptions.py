@@ -43,7 +43,7 @@ def test_a_killed_run_resumes_to_the_same_store(busy, how):
 def test_a_dead_worker_costs_no_scan(busy):
     source, whole = busy
     process, children = start_and_let_one_scan_finish(source)
-    next(child for child in children if "LokyProcess" in " ".join(child.cmdline())).kill()
+    next(child for child in children if "resource_tracker" not in " ".join(child.cmdline())).kill()
     process.communicate(timeout=120)
     assert process.returncode == 0
     assert contents("data.zarr") == whole

@@ -118,7 +118,7 @@ def test_a_missing_store_names_the_remedy():
 def test_ctprep_never_imports_torch_and_help_loads_nothing_heavy(dataset):
     script = """
 import pkgutil, sys, importlib, ctprep.cli
-assert not {"numpy", "cv2", "joblib"} & set(sys.modules)
+assert not {"numpy", "cv2", "loky"} & set(sys.modules)
 for module in pkgutil.walk_packages(ctprep.__path__, "ctprep."):
     importlib.import_module(module.name)
 assert not {"torch", "train"} & set(sys.modules)

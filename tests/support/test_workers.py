@@ -36,9 +36,35 @@ def test_a_worker_on_another_host_is_not_taken_for_the_caller(monkeypatch):
     assert tuned
 
 
+RUN_TWICE = """
+import os, sys, threading
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from ctprep.support.workers import Workers
+
+def work(item, threads):
+    if item == 3:
+        os._exit(1)
+    return "inherited" in sys.modules
+
+sys.modules["inherited"] = sys
+for _ in range(2):
+    outcomes = sorted(Workers(2).run(work, range(6), [200] * 6))
+    print([each.result for each in outcomes if not each.error], "died" in outcomes[3].error)
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems never fork")
+def test_workers_are_forked_only_while_there_is_no_other_thread():
+    done = subprocess.run([sys.executable, "-c", RUN_TWICE], capture_output=True, text=True)
+    forked, spawned = done.stdout.splitlines()
+    assert forked.startswith("[True, True") and forked.endswith("True")
+    assert spawned == f"{[False] * 5} True" and not done.stderr
+
+
 AS_ON_WINDOWS = """
 import multiprocessing, os, time
-from ctprep.support.workers import _prepare_worker
+from ctprep.support.processes import _prepare_worker
 
 def worker(parent):
     os.getppid = lambda: parent

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -21,9 +22,12 @@ def is_lossy(each: Slice) -> bool:
 
 def directions(tags: SharedTags) -> tuple[np.ndarray, np.ndarray] | None:
     """Unit steps down a column and along a row, where the header gives them."""
-    if tags.orientation is None:
-        return None
-    right, down = np.reshape(tags.orientation, (2, 3))
+    return _directions(tags.orientation) if tags.orientation else None
+
+
+@lru_cache(maxsize=16)
+def _directions(orientation: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray] | None:
+    right, down = np.reshape(orientation, (2, 3))
     return (down, right) if np.cross(down, right).any() else None
 
 

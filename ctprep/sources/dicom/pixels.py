@@ -1,5 +1,6 @@
 """Decoding a file's frames. pydicom splits them, and imagecodecs decompresses them."""
 
+import math
 import struct
 from collections.abc import Iterator
 from io import BytesIO
@@ -20,6 +21,8 @@ DECODERS = {
     RLE: "dicomrle_decode",
 }
 PIXEL_DATA = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+ITEM, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+MOST_FRAGMENT_BYTES = 2**24
 END_OF_IMAGE = b"\xff\xd9"
 
 
@@ -91,30 +94,48 @@ def _uncompressed(
 
 def _decompressed(file: IO[bytes], tags: SharedTags, dtype: np.dtype, name: str) -> Iterator[Frame]:
     import imagecodecs
-    from pydicom.encaps import generate_frames
-    from pydicom.pixels.utils import get_j2k_parameters
 
     decoder, shape = DECODERS[tags.syntax], (tags.rows, tags.columns)
     decode = getattr(imagecodecs, decoder)
     try:
-        for number, data in enumerate(generate_frames(file, number_of_frames=tags.frames)):
+        for number, data in enumerate(_compressed_frames(file, tags.frames)):
             if number == tags.frames:
                 raise ValueError("it holds more frames than its header says")
             # With this to write into, no stream can ask for more memory.
-            out, bits = bytearray(shape[0] * shape[1] * dtype.itemsize), tags.bits_stored
+            out, bits = np.empty(math.prod(shape) * dtype.itemsize, np.uint8).data, tags.bits_stored
             if tags.syntax == RLE:
                 values = np.frombuffer(decode(data, dtype, out=out), dtype).reshape(shape)
-            elif END_OF_IMAGE in data.rstrip(b"\0")[-16:]:
+            elif END_OF_IMAGE in data[-16:] or END_OF_IMAGE in data.rstrip(b"\0")[-16:]:
                 values = decode(data, out=out)
             else:
                 raise ValueError("it is cut short")  # decoders would fill the rest with grey
             if values.shape != shape:
                 raise ValueError(f"its picture is {values.shape}, but its header says {shape}")
             if decoder == "jpeg2k_decode":  # the stream overrules the header, as in pydicom
+                from pydicom.pixels.utils import get_j2k_parameters
+
                 bits = cast(int, get_j2k_parameters(data).get("precision", bits))
-            yield Frame(values.astype(dtype, copy=False), bits)
+            is_as_wide = values.itemsize == dtype.itemsize
+            yield Frame(values.view(dtype) if is_as_wide else values.astype(dtype), bits)
     except (ValueError, RuntimeError, EOFError, struct.error) as error:
         raise BadSliceError(f"{name} cannot be decoded ({error})") from None
+
+
+def _compressed_frames(file: IO[bytes], count: int) -> Iterator[bytes]:
+    """The usual file has one frame in one fragment, which needs no import of pydicom."""
+    start = file.tell()
+    items: list[bytes] = []
+    while count == 1 and len(items) < 3:
+        tag, length = struct.unpack("<4sI", file.read(8).ljust(8, b"\0"))
+        if tag == SEQUENCE_END and len(items) == 2 and len(items[0]) in (0, 4):
+            return iter(items[1:])  # after the table of offsets
+        if tag != ITEM or length > MOST_FRAGMENT_BYTES:
+            break
+        items.append(file.read(length))
+    from pydicom.encaps import generate_frames
+
+    file.seek(start)
+    return generate_frames(file, number_of_frames=count)
 
 
 def _check_high_bit(frame: Frame, tags: SharedTags, name: str) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ctprep.methods import hounsfield
 from ctprep.params import ReadOptions
 from ctprep.sources.dicom.order import POSITION, directions, ordered_by
 from ctprep.sources.dicom.pixels import Frame, read_frames
-from ctprep.sources.dicom.records import Slice, unpack_slices
+from ctprep.sources.dicom.records import SharedTags, Slice, unpack_slices
 from ctprep.sources.dicom.templates import read_patient_id
 from ctprep.sources.folder import Folder
 from ctprep.sources.orientation import Reorientation, geometry_flags
@@ -156,13 +157,20 @@ def _advice(source: Slice) -> str:
 
 
 def _scale(source: Slice, frame: Frame) -> HuScale:
-    tags, values = source.tags, frame.values
-    slope, intercept, padding = tags.slope or 1.0, tags.intercept or 0.0, None
-    if tags.padding is not None:
-        # Files give this value as signed or unsigned at will.
-        low, high = sorted(np.array(tags.padding).astype(values.dtype).tolist())
-        # Padding that reads as air needs no help, and true padding fills the corners.
-        if high * slope + intercept > AIR_HU and low <= values[0, 0] <= high:
-            padding = (low, high)
-    bits = frame.bits if 0 < frame.bits < tags.bits_allocated else None
-    return HuScale(slope, intercept, bits, padding)
+    plain, padded = _scales(source.tags, frame.values.dtype, frame.bits)
+    # True padding fills the corners.
+    is_padded = padded.padding and padded.padding[0] <= frame.values[0, 0] <= padded.padding[1]
+    return padded if is_padded else plain
+
+
+@lru_cache(maxsize=16)
+def _scales(tags: SharedTags, dtype: np.dtype, bits: int) -> tuple[HuScale, HuScale]:
+    """Without and with the padding that the header gives."""
+    used = bits if 0 < bits < tags.bits_allocated else None
+    plain = HuScale(tags.slope or 1.0, tags.intercept or 0.0, used)
+    if tags.padding is None:
+        return plain, plain
+    # Files give this value as signed or unsigned at will.
+    low, high = sorted(np.array(tags.padding).astype(dtype).tolist())
+    needs_help = high * plain.slope + plain.intercept > AIR_HU  # or else it reads as air already
+    return plain, replace(plain, padding=(low, high)) if needs_help else plain
