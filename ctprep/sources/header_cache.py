@@ -11,7 +11,7 @@ from isal.igzip_lib import IsalError
 from ctprep.support.spool import Parcel, Spool, pack
 
 FIRST_LINE = b'{"version": 6}'  # raise it when parsing changes
-PART_BYTES = 2**22  # on average, before compression
+PART_BYTES = 2**19  # on average, before compression
 
 
 def packed_entry(value: Any) -> bytes:
