@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from ctprep.metadata.folder_words import NOT_A_CLASS, FolderWords, Levels, named_by_source
 from ctprep.params import ReadOptions
+from ctprep.sources.images import Pictures
 from ctprep.sources.layout import Fit, Layout
 from ctprep.sources.layout_fit import fit_scan, is_one_file
-from ctprep.sources.layout_suggestions import (
-    scan_levels,
-)
+from ctprep.sources.layout_suggestions import scan_levels
 from ctprep.sources.scan import SourceScan
 from ctprep.support.vocabulary import (
     class_in,
@@ -34,7 +33,7 @@ def fields_from_paths(
     for scan in scans:
         fit = fit_scan(layout, scan) if layout and scan.reader else None
         folders[scan.id] = _folders_to_read(scan, fit, shares_folder=scans_in[scan.path] > 1)
-        stated[scan.id] = _stated(fit.fields) if fit else {}
+        stated[scan.id] = _of_part(scan) | (_stated(fit.fields) if fit else {})
     words = FolderWords(folders.values(), anonymous=anonymous)
     source_is_scan = scans_in[""] == 1
     label, split = (named_by_source(source, read, source_is_scan) for read in (class_in, split_in))
@@ -58,6 +57,13 @@ def _folders_to_read(scan: SourceScan, fit: Fit | None, *, shares_folder: bool) 
     own = levels[-1] if levels else ""
     counts = class_named(own) or split_named(own) or (shares_folder and plain_class(own))
     return levels if counts else levels[:-1]
+
+
+def _of_part(scan: SourceScan) -> dict[str, str]:
+    """Folders in several zips that may be one scan count as one patient, so no split parts them."""
+    if isinstance(scan.reader, Pictures) and scan.reader.is_part:
+        return {"patient": f"*.zip/{scan.reader.folder.inside}"}
+    return {}
 
 
 def _stated(fields: dict[str, str]) -> dict[str, str]:

@@ -350,6 +350,12 @@ def test_zips_that_may_hold_different_scans_stay_apart(volume, name, restart):
     store = cropped()
     assert [len(scan.areas) for scan in store] == [6, 6]
     assert ["another zip" in str(scan.flags) for scan in store] == [not restart] * 2
+    assert len({scan.patient for scan in store}) == 1 + restart
+    anonymous = cropped(store="anonymous.zarr", anonymous_ids=True)
+    assert len({scan.patient for scan in anonymous}) == 1 + restart
+    assert "covid" not in str([scan.entry for scan in anonymous])
+    stated = cropped(store="stated.zarr", layout="{patient}/set/{split}/{label}/{scan}")
+    assert len({scan.patient for scan in stated}) == 2
 
 
 @pytest.mark.parametrize("name", ["scan/5.bmp", "volume.nii"])
