@@ -5,6 +5,7 @@ import shutil
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import crop, run, write_stack
 
@@ -13,10 +14,10 @@ from train.evaluate import evaluate
 from train.predict import predict
 from train.runs.checkpoints import checkpoint_path, load_checkpoint
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
-@pytest.fixture(
-    params=sorted(Path(__file__).parents[1].glob("fixtures/format-*")), ids=lambda p: p.name
-)
+
+@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda p: p.name)
 def expected(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text("utf-8"))
@@ -50,3 +51,28 @@ def test_the_run_predicts_as_it_did(expected):
     )
     assert evaluate("run", split="val")["chose_checkpoint"]
     assert load_checkpoint(checkpoint_path(Path("run"), "last")).optimizer
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("volumes-of-format-*")), ids=lambda p: p.name
+)
+def test_an_anonymous_store_of_true_volumes_opens_whole(folder):
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    expected = json.loads(Path("expected.json").read_text("utf-8"))
+    store = ctprep.open()
+    assert [scan.id for scan in store] == list(expected) and store.anonymous
+    for scan in store:
+        own = expected[scan.id]
+        found = [
+            scan.label,
+            scan.patient,
+            zlib.crc32(scan.read()),
+            zlib.crc32(scan.read_mask("lesion")),
+        ]
+        assert found == [own[key] for key in ("label", "patient", "pixels", "mask")]
+        np.testing.assert_allclose(scan.affine, own["affine"])
+        assert scan.points == [pytest.approx(point) for point in own["points"]]
+    run("verify")
+    run("export", "--out", "files")
+    run("restore", "files/masks/lesion", "--out", "restored")
+    assert len([*Path("restored").glob("*.nii.gz")]) == len(expected)
