@@ -62,6 +62,38 @@ def test_workers_are_forked_only_while_there_is_no_other_thread():
     assert spawned == f"{[False] * 5} True" and not done.stderr
 
 
+KILLED_WHILE_ANSWERING = """
+import multiprocessing, os, time
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from ctprep.support.workers import Workers
+
+def answers():
+    return Workers(2).run(lambda item, threads: bytes(2**22), range(6), [200] * 6)
+
+for _ in answers():
+    break  # as on Ctrl-C
+assert not multiprocessing.active_children()
+
+outcomes = answers()
+first = next(outcomes)
+time.sleep(0.1)
+multiprocessing.active_children()[0].kill()
+print([each.error for each in (first, *outcomes)], flush=True)
+
+in_daemon = lambda: print([each.error for each in answers()])
+daemon = multiprocessing.get_context("fork").Process(target=in_daemon, daemon=True)
+daemon.start()
+daemon.join()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems never fork")
+def test_work_ends_when_workers_are_killed_while_answering_and_in_a_daemon():
+    command = [sys.executable, "-c", KILLED_WHILE_ANSWERING]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == (f"{[None] * 6}\n" * 2, "")
+
+
 AS_ON_WINDOWS = """
 import multiprocessing, os, time
 from ctprep.support.processes import _prepare_worker
