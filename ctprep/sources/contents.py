@@ -13,7 +13,6 @@ from ctprep.sources.inventory import Bundle, Inventory, bundled, take_inventory
 from ctprep.sources.scan import Skipped, SourceScan, Unreadable
 from ctprep.sources.volumes.files import VolumeFiles
 from ctprep.sources.volumes.finding import find_volumes, volumes_among
-from ctprep.support.spool import Spool
 from ctprep.support.workers import Workers
 
 
@@ -28,8 +27,7 @@ def read_contents(
     source: str, cache: HeaderCache, workers: Workers, store: str | None = None
 ) -> Contents:
     """What is newly parsed goes into `cache`."""
-    spool = Spool()
-    files = _without_copies(take_inventory(source, store, spool, workers), cache, workers)
+    files = _without_copies(take_inventory(source, store, workers), cache, workers)
     volumes = volumes_among(files.volumes, files.file_finder())
     found = [*files.left_out, *find_volumes(source, volumes, cache, workers)]
     parsed = parse_bundles(_may_be_dicom(files, volumes), cache, workers)
@@ -59,7 +57,8 @@ def _may_be_dicom(files: Inventory, volumes: list[VolumeFiles]) -> list[Bundle]:
             rest[bundle.folder] += bundle.files()
     for folder, file in files.volumes:
         rest[folder].append(file)
-    spool, bundles = Spool(), [each for each in files.bundles if each.folder not in folders]
+    bundles = [each for each in files.bundles if each.folder not in folders]
     for folder, others in rest.items():
-        bundles += bundled(folder, [file for file in others if (folder, file) not in taken], spool)
+        free = [file for file in others if (folder, file) not in taken]
+        bundles += [each.spooled() for each in bundled(folder, free)]
     return bundles

@@ -8,7 +8,7 @@ from typing import Any
 from isal import igzip
 from isal.igzip_lib import IsalError
 
-from ctprep.support.spool import Parcel, Spool, pack
+from ctprep.support.spool import Parcel, pack
 
 FIRST_LINE = b'{"version": 6}'  # raise it when parsing changes
 PART_BYTES = 2**19  # on average, before compression
@@ -28,7 +28,6 @@ class HeaderCache:
 
     def __init__(self, parts: Iterable[bytes] = ()) -> None:
         """A part that is damaged, or of another version, is passed over."""
-        self._spool = Spool()
         self._earlier: dict[str, Parcel] = {}
         self._kept: dict[str, Parcel] = {}
         self._has_new = False
@@ -37,7 +36,7 @@ class HeaderCache:
                 first, *lines = igzip.decompress(part).split(b"\n")
                 for line in lines if first == FIRST_LINE else ():
                     key, _, value = line[2:-1].partition(b'",')
-                    self._earlier[key.decode()] = Parcel(self._spool, pack(value))
+                    self._earlier[key.decode()] = Parcel(pack(value)).spooled()
 
     def get(self, key: str) -> Parcel | None:
         if key in self._earlier:
@@ -45,7 +44,7 @@ class HeaderCache:
         return self._kept.get(key)
 
     def put(self, key: str, entry: bytes) -> None:
-        self._kept[key] = Parcel(self._spool, entry)
+        self._kept[key] = Parcel(entry).spooled()
         self._has_new = True
 
     @property

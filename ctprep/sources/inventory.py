@@ -17,7 +17,7 @@ from ctprep.sources.listing import FolderFiles, Unlisted, list_place
 from ctprep.sources.scan import Skipped, Unreadable, by_reason
 from ctprep.sources.volumes.files import VOLUME_PART, Located
 from ctprep.support.progress import progress_bar
-from ctprep.support.spool import Parcel, Spool, pack
+from ctprep.support.spool import Parcel, pack
 from ctprep.support.workers import Workers
 
 # Any other name might be DICOM, which often has no suffix or a number for one.
@@ -46,8 +46,11 @@ class Bundle(NamedTuple):
     def files(self) -> list[File]:
         return list(map(File._make, *self.parcel))
 
+    def spooled(self) -> "Bundle":
+        return self._replace(parcel=self.parcel.spooled())
 
-def bundled(folder: Folder, files: Sequence[File], spool: Spool | None = None) -> Iterator[Bundle]:
+
+def bundled(folder: Folder, files: Sequence[File]) -> Iterator[Bundle]:
     """Names decide where a bundle ends, so a new file in a huge folder changes few of them."""
     rows, weight = [], 0
     for file in files:
@@ -56,7 +59,7 @@ def bundled(folder: Folder, files: Sequence[File], spool: Spool | None = None) -
         is_full = weight >= BUNDLE_FILES and zlib.crc32(ascii(file.name).encode()) % 32 == 0
         if is_full or file is files[-1]:
             key = uid_digest(f"{folder.location}/{folder.inside}/{rows}")
-            yield Bundle(folder, key, len(rows), Parcel(spool, pack(rows)))
+            yield Bundle(folder, key, len(rows), Parcel(pack(rows)))
             rows, weight = [], 0
 
 
@@ -83,7 +86,7 @@ class Inventory:
         return lambda path: in_folder(posixpath.dirname(path)).get(path)
 
 
-def take_inventory(source: str, store: str | None, spool: Spool, workers: Workers) -> Inventory:
+def take_inventory(source: str, store: str | None, workers: Workers) -> Inventory:
     """One level of folders at a time. The result has each folder after those below it."""
     found: list[tuple[list[str], Inventory]] = []
     places = [Unlisted(Folder("", source), os.stat(source).st_size)]
@@ -103,7 +106,7 @@ def take_inventory(source: str, store: str | None, spool: Spool, workers: Worker
                     [],
                     0,
                 )
-                part.bundles = [b._replace(parcel=b.parcel.moved_to(spool)) for b in part.bundles]
+                part.bundles = [each.spooled() for each in part.bundles]
                 # A dataset repeats a few hundred names millions of times.
                 part.pictures = [
                     replace(each, names=tuple(map(sys.intern, each.names)))

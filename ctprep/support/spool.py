@@ -4,8 +4,10 @@ Workers pack them, and unpack them. The process in between holds only where they
 """
 
 import mmap
+import os
 import pickle
 import tempfile
+import threading
 import weakref
 from array import array
 from collections.abc import Iterator
@@ -22,28 +24,30 @@ def pack(value: Any) -> bytes:
 
 
 class Spool:
-    """The file has no name, so it goes when the process does, however that ends."""
+    """The file has no name, so it goes when its last parcel or the process does."""
 
     def __init__(self) -> None:
-        self._size = 0
+        self._one_at_a_time = threading.Lock()
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its parcels)
+        # Unbuffered, or closing would try again to write what did not fit.
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
 
     def write(self, data: bytes) -> tuple[int, int]:
         """Returns where it starts and ends."""
         try:
-            self._file.write(data)
-            self._file.flush()
+            with self._one_at_a_time:
+                start, rest = self._file.tell(), memoryview(data)
+                while rest:
+                    rest = rest[self._file.write(rest) :]
         except OSError as error:
             raise StorageError(
                 f"cannot write a temporary file: {error.strerror}; set TMPDIR to a folder with room"
             ) from None
-        self._size += len(data)
-        return self._size - len(data), self._size
+        return start, start + len(data)
 
     def read(self, start: int, end: int) -> bytes:
         """By mapping, since threads and forked processes would share a position in the file."""
@@ -52,23 +56,34 @@ class Spool:
             return m[start - page :]
 
 
+_spools: weakref.WeakValueDictionary[int, Spool] = weakref.WeakValueDictionary()
+
+
+def _own_spool() -> Spool:
+    """One for each process, since a run may have more sources than it may have open files."""
+    return _spools.get(os.getpid()) or _spools.setdefault(os.getpid(), Spool())
+
+
 class Parcel:
     """Packed values, in a spool or in memory. Sent to another process, it takes them along."""
 
     __slots__ = ("_bounds", "_carried", "_spool")
 
-    def __init__(self, spool: Spool | None, *packed: bytes) -> None:
-        self._spool, self._bounds = spool, array("q")
-        self._carried = () if spool else packed
-        for data in packed if spool else ():
-            self.add(data)
+    def __init__(self, *packed: bytes) -> None:
+        self._spool: Spool | None = None
+        self._bounds, self._carried = array("q"), packed
+
+    def spooled(self) -> "Parcel":
+        """The same values, out of memory."""
+        parcel = Parcel()
+        parcel._spool = _own_spool()
+        for data in self._packed():
+            parcel.add(data)
+        return parcel
 
     def add(self, packed: bytes) -> None:
         assert self._spool is not None
         self._bounds.extend(self._spool.write(packed))
-
-    def moved_to(self, spool: Spool) -> "Parcel":
-        return Parcel(spool, *self._packed())
 
     def _packed(self) -> Iterator[bytes]:
         if self._spool is None:
@@ -79,4 +94,4 @@ class Parcel:
         return (pickle.loads(isal_zlib.decompress(data)) for data in self._packed())
 
     def __reduce__(self) -> tuple:
-        return Parcel, (None, *self._packed())
+        return Parcel, tuple(self._packed())

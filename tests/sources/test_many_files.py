@@ -6,6 +6,8 @@ import os
 import pickle
 import random
 import shutil
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -14,13 +16,14 @@ from dicom_files import hounsfield, save, series
 from helpers import crop
 from hypothesis import given, strategies as st
 
+import ctprep
 from ctprep.identity import uid_digest
 from ctprep.sources import header_cache, inventory
 from ctprep.sources.contents import read_contents
 from ctprep.sources.dicom import grouping, parsing
 from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
 from ctprep.sources.scan import SourceScan
-from ctprep.support.spool import Parcel, Spool, pack
+from ctprep.support.spool import Parcel, pack
 from ctprep.support.workers import Workers
 
 TINY = hounsfield()[:, :4, :4]
@@ -105,7 +108,40 @@ def test_a_damaged_cache_is_written_again(damage):
 
 @given(st.lists(st.lists(st.binary(max_size=9000), max_size=3), max_size=4))
 def test_parcels_come_back_from_a_spool_and_from_another_process(contents):
-    spool = Spool()
-    parcels = [Parcel(spool, *map(pack, values)) for values in contents]
+    parcels = [Parcel(*map(pack, values)).spooled() for values in contents]
     assert [list(parcel) for parcel in parcels] == contents
     assert [list(pickle.loads(pickle.dumps(parcel))) for parcel in parcels] == contents
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts the open files in /proc")
+def test_sources_share_one_temporary_file():
+    save("data", series(TINY[:3]))
+    held = [read_contents("data", HeaderCache(), Workers(1))]
+    before = len(os.listdir("/proc/self/fd"))
+    held += [read_contents("data", HeaderCache(), Workers(1)) for _ in range(5)]
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_raw_scans_can_be_sent_to_another_process():
+    save("data/a", series())
+    sent = pickle.loads(pickle.dumps(ctprep.RawScans("data", jobs=1)))
+    assert [scan.id for scan in sent] == ["a"]
+
+
+WITHOUT_ROOM = """
+import resource
+from ctprep.errors import StorageError
+from ctprep.support.spool import Parcel
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+try:
+    Parcel(bytes(150)).spooled()
+except StorageError as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on a file's size")
+def test_a_full_temporary_folder_is_one_clear_error():
+    done = subprocess.run([sys.executable, "-Bc", WITHOUT_ROOM], capture_output=True, text=True)
+    assert "set TMPDIR" in done.stdout and not done.stderr

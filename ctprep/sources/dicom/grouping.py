@@ -23,7 +23,7 @@ from ctprep.sources.dicom.uids import NEXT_LINK, Link, by_uid
 from ctprep.sources.folder import Folder
 from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
 from ctprep.sources.scan import SeriesInfo, Skipped, Unreadable, by_reason, fingerprint
-from ctprep.support.spool import Parcel, Spool
+from ctprep.support.spool import Parcel
 from ctprep.support.vocabulary import named_folders
 from ctprep.support.workers import Workers
 
@@ -67,7 +67,6 @@ def sort_piles(
     piles: Piles, cache: HeaderCache, workers: Workers
 ) -> Iterator[FoundSeries | Unreadable]:
     """In no order."""
-    spool = Spool()
     link: Link | None = "series"
     while link and piles.parcels:
         keys, left = list(piles.parcels), Piles()
@@ -88,7 +87,7 @@ def sort_piles(
             for series in found:
                 for volume in series.volumes:
                     volume.stacks[:] = [
-                        each._replace(slices=each.slices.moved_to(spool)) for each in volume.stacks
+                        each._replace(slices=each.slices.spooled()) for each in volume.stacks
                     ]
                 yield series
         piles, link = left, NEXT_LINK.get(link)
@@ -152,7 +151,7 @@ def _placed(stack: Stack) -> PlacedStack:
         place=_place(sorted(folders, key=lambda folder: folder.path)),
         first=(slices[0].folder, slices[0].file.name),
         folders=folders,
-        slices=Parcel(None, pack_slices(slices)),
+        slices=Parcel(pack_slices(slices)),
         length=len(slices),
         repeats=stack.repeats,
         problem=problem,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ctprep.identity import uid_digest
 from ctprep.sources.dicom.records import Slice, pack_slices
 from ctprep.sources.dicom.uids import Link, link_key
-from ctprep.support.spool import Parcel, Spool
+from ctprep.support.spool import Parcel
 
 
 class Piece(NamedTuple):
@@ -29,11 +29,10 @@ class Piles:
     """Slices by their `link_key`. Memory holds only where each piece lies."""
 
     def __init__(self) -> None:
-        self._spool = Spool()
         self.parcels: dict[str, Parcel] = {}
         self.lengths: dict[str, int] = {}
 
     def add(self, found: Iterable[Piece]) -> None:
         for key, length, packed in found:
-            self.parcels.setdefault(key, Parcel(self._spool)).add(packed)
+            self.parcels.setdefault(key, Parcel().spooled()).add(packed)
             self.lengths[key] = self.lengths.get(key, 0) + length
