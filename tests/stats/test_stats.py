@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from helpers import crop, run, write_stack
 from hypothesis import given, strategies as st
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from PIL import Image
 
 from ctprep.support.tables import Table, from_csv_cell, to_csv
@@ -103,6 +105,18 @@ def test_plot_draws_a_picture(store):
     run("stats", "--plot")
     assert np.asarray(Image.open("stats.png").convert("L")).std() > 10
     assert ".png" in run("stats", "--plot", "plot.docx", status=2).stderr
+
+
+def test_the_plot_has_a_bar_for_each_length_and_a_legend_that_covers_nothing(store, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    run("stats", "--plot")
+    (figure,) = drawn
+    figure.draw_without_rendering()
+    (legend,) = figure.findobj(Legend)
+    assert not any(legend.get_window_extent().overlaps(axes.bbox) for axes in figure.axes)
+    positive, *_ = figure.axes[1].containers
+    assert {bar.get_center()[0]: bar.get_height() for bar in positive} == {1: 1, 2: 0, 3: 1, 4: 0}
 
 
 def test_users_text_stays_text():
