@@ -8,7 +8,8 @@ import numpy as np
 from ctprep.build.plan import ScanToCrop
 from ctprep.build.reading import read_and_measure
 from ctprep.errors import ScanError
-from ctprep.masks.on_grid import GridMask, cropped_to
+from ctprep.masks.crop_to import cropped_to
+from ctprep.masks.on_grid import GridMask
 from ctprep.methods import thumbnails
 from ctprep.methods.flags import box_cut, flags_of, most_cut_slice
 from ctprep.methods.grid_flags import shape_cut

@@ -41,6 +41,17 @@ def place(
     )
 
 
+def scan_coordinates(geometry: Geometry) -> np.ndarray:
+    """`points @ result` gives depth in millimetres, which grows from slice to slice, then row and
+    column in pixels. All count from the patient's origin, since slices may be shifted by tilt."""
+    return np.linalg.inv([geometry.normal, geometry.down, geometry.right])
+
+
+def nearest_of(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each of `values`, the index of the nearest in `ascending`."""
+    return np.searchsorted((ascending[1:] + ascending[:-1]) / 2, values)
+
+
 class _Grids:
     """Between the indices of a mask and those of a scan, whose slices may lie unevenly."""
 
@@ -50,11 +61,7 @@ class _Grids:
         # In the mask's indices: each slice's first pixel, and the steps along rows and columns.
         self._starts = (geometry.positions - affine[:, 3]) @ self._to_mask
         self._steps = np.array([geometry.down, geometry.right]) @ self._to_mask
-        normal = np.cross(geometry.down, geometry.right)
-        normal /= np.linalg.norm(normal)
-        normal *= np.sign((geometry.positions[-1] - geometry.positions[0]) @ normal) or 1
-        # From millimetres to (depth in mm, row, column).
-        self._to_scan = np.linalg.inv([normal, geometry.down, geometry.right])
+        self._to_scan = scan_coordinates(geometry)
         self._slices = geometry.positions @ self._to_scan
 
     def to_patient(self, indices: np.ndarray) -> np.ndarray:
@@ -70,8 +77,7 @@ class _Grids:
         """Which of these voxels of the mask lie within the scan."""
         points, depths = self.to_patient(indices) @ self._to_scan, self._slices[:, 0]
         half = (self._geometry.spacing[0] or np.abs(self._affine[:, :3]).max()) / 2
-        nearest = np.searchsorted((depths[1:] + depths[:-1]) / 2, points[:, 0])
-        pixels = points[:, 1:] - self._slices[nearest, 1:]
+        pixels = points[:, 1:] - self._slices[nearest_of(depths, points[:, 0]), 1:]
         in_depth = (points[:, 0] >= depths[0] - half) & (points[:, 0] <= depths[-1] + half)
         return in_depth & _within(pixels, self._size)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ctprep.geometry import Geometry
 from ctprep.masks.annotations import SourceMask
+from ctprep.masks.placing import nearest_of, scan_coordinates
 from ctprep.params import MAX_SLICE_PIXELS
 
 SAME_PLANE_MM = 0.06  # some writers round positions to a tenth of a millimetre
@@ -37,12 +38,6 @@ class Planes(NamedTuple):
     # From planes' indices, and the row and column where the slice of each starts, to a patch each.
     draw: Callable[[np.ndarray, np.ndarray], Iterable[Patch]]
     thickness: float | None = None  # where the file states it
-
-
-def scan_coordinates(geometry: Geometry) -> np.ndarray:
-    """`points @ result` gives depth in millimetres, which grows from slice to slice, then row and
-    column in pixels. All count from the patient's origin, since slices may be shifted by tilt."""
-    return np.linalg.inv([geometry.normal, geometry.down, geometry.right])
 
 
 def slice_gap(geometry: Geometry) -> float:
@@ -98,7 +93,7 @@ def _match_slices(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The slices that show a plane, the plane that each shows, and the planes' thickness."""
     within, gaps = np.flatnonzero(~is_beyond), np.diff(planes.depths)
-    slices = _nearest(depths, planes.depths[within])
+    slices = nearest_of(depths, planes.depths[within])
     on_slices = (abs(depths[slices] - planes.depths[within]) <= ON_SLICE * gap).all()
     is_thicker = planes.thickness is not None and planes.thickness > 1.5 * gap
     if is_direct and on_slices and np.diff(slices).all() and not is_thicker:
@@ -111,15 +106,11 @@ def _match_slices(
         thickness = min(usual, planes.thickness or usual)
     # A slice on the border of two slabs goes to the first. Rounding must open no crack there.
     nudged = depths - 1e-3
-    nearest = _nearest(planes.depths, nudged)
+    nearest = nearest_of(planes.depths, nudged)
     is_joined = np.diff(planes.depths) < 1.5 * thickness
     in_run = np.pad(is_joined, 1)[np.searchsorted(planes.depths, nudged)]
     slices = np.flatnonzero(in_run | (abs(planes.depths[nearest] - nudged) <= thickness / 2))
     return slices, nearest[slices], thickness
-
-
-def _nearest(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.searchsorted((ascending[1:] + ascending[:-1]) / 2, values)
 
 
 def _clipped(patch: Patch, shape: Sequence[int]) -> Patch:

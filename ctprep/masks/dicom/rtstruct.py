@@ -20,8 +20,8 @@ from ctprep.masks.dicom.planes import (
     group_planes,
     is_parallel,
     place_planes,
-    scan_coordinates,
 )
+from ctprep.masks.placing import scan_coordinates
 
 CLOSED, XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
 ENCLOSING_NOTHING = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")

@@ -25,11 +25,10 @@ from ctprep.masks.dicom.planes import (
     group_planes,
     is_parallel,
     place_planes,
-    scan_coordinates,
     trimmed,
 )
 from ctprep.masks.dicom.seg_pixels import read_frames
-from ctprep.masks.placing import place
+from ctprep.masks.placing import place, scan_coordinates
 from ctprep.params import check_voxels
 from ctprep.sources.dicom.fields import Fields
 from ctprep.sources.dicom.structures import items
