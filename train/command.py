@@ -161,7 +161,7 @@ def training_command(model: str) -> click.Command:
         from train.engine.fit import fit
         from train.engine.hardware import is_first_process
         from train.models.custom import import_factory
-        from train.scoring.summary import describe
+        from train.scoring.tables import describe
 
         given = {name: value for name, value in chosen.items() if value is not None}
         network = import_factory(given.pop("model")) if model == CUSTOM else model

@@ -27,7 +27,7 @@ from train.runs.output_folder import OutputFolder
 from train.runs.results import score_files
 from train.runs.training_data import check_labels, find_overlap
 from train.scoring.scores import LabelledPredictions
-from train.scoring.summary import describe
+from train.scoring.tables import describe
 
 
 def evaluate(

@@ -7,7 +7,8 @@ from sklearn import metrics as sk
 
 from train.data.classes import Classes
 from train.scoring.scores import LabelledPredictions
-from train.scoring.summary import describe, summarise
+from train.scoring.summary import summarise
+from train.scoring.tables import describe
 
 
 def predictions(truth, rows, centres=None):

@@ -27,7 +27,8 @@ from train.models.gradcam import grad_cam_pp
 from train.models.settings import recipe
 from train.runs.record import Run
 from train.scoring.scores import LabelledPredictions
-from train.scoring.summary import describe, groups_by, summarise
+from train.scoring.summary import groups_by, summarise
+from train.scoring.tables import describe
 
 TARGETS = sorted([*FINDINGS, "Noise"])
 

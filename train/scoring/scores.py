@@ -60,8 +60,7 @@ class LabelledPredictions:
             for rows, true in zip(target.rows, target.truth, strict=True)
             if true != UNLABELLED
         ]
-        precision = None if self.per_slice else float
-        return float(-np.log(np.maximum(np.concatenate(right, dtype=precision), 1e-12)).mean())
+        return float(-np.log(np.maximum(np.concatenate(right, dtype=float), 1e-12)).mean())
 
     def known(self, weights: np.ndarray) -> np.ndarray:
         """`weights`, with 0 for the scans whose cell is blank."""

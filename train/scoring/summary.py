@@ -1,4 +1,4 @@
-"""What metrics.json holds: scores with intervals, by target, class and group; and its tables."""
+"""What metrics.json holds: scores with intervals, by target, class and group."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from ctprep import Scan
-from ctprep.support.tables import Table
-from ctprep.support.text import natural_key, some_of
+from ctprep.support.text import natural_key
 from train.data.columns import classes_in
 from train.scoring import metrics
-from train.scoring.scores import SCORE_TITLES, LabelledPredictions, Scores, as_number, as_numbers
+from train.scoring.scores import LabelledPredictions, Scores, as_number, as_numbers
 
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 2**22
 BLANK = "(blank)"
 MOST_NUMBERS = 10  # a column with more distinct numbers, such as age, is cut into quarters
-SCAN_SCORES = ("scan_f1", "scan_auc", "sensitivity", "specificity")
 
 
 def groups_by(scans: Sequence[Scan], column: str, *, quarters: bool) -> dict[str, np.ndarray]:
@@ -114,51 +112,3 @@ def _of_groups(predictions: LabelledPredictions, groups: dict[str, np.ndarray]) 
             key = "targets" if predictions.by_target else "per_class"
             found[name][key] = {part: as_numbers(values) for part, values in each.items()}
     return found
-
-
-def _figure(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3f}"
-
-
-def _breakdown(title: str, parts: dict[str, dict[str, Any]], note: str = "") -> Table:
-    first = next(iter(parts.values()))
-    counts = [name for name in ("scans", "positives") if name in first]
-    shown = [name for name in SCAN_SCORES if name in first]
-    rows = [
-        [name, *(f"{part[c]:,}" for c in counts), *(_figure(part[score]) for score in shown)]
-        for name, part in parts.items()
-    ]
-    header = ["", *map(str.capitalize, counts), *(SCORE_TITLES[score] for score in shown)]
-    return Table(title, header, rows, note=note)
-
-
-def describe(summary: dict[str, Any]) -> str:
-    """`summary` for the terminal."""
-    rows = [
-        [title, _figure(summary[name]), " to ".join(map(_figure, summary["intervals"][name] or []))]
-        for name, title in SCORE_TITLES.items()
-        if name in summary
-    ]
-    title = f"{summary['data']}: {summary['scans']:,} scans of {summary['patients']:,} patients"
-    if summary["chose_checkpoint"]:
-        note = "These scans chose the checkpoint, so the scores run high."
-    elif summary["copies_checked"]:
-        note = "These scans played no part in training or in choosing the checkpoint."
-    else:
-        note = "Whether these scans are re-encoded copies of training scans could not be checked."
-    heading = "Mean of the targets" if "targets" in summary else "Score"
-    tables = [Table(title, ["", heading, "95% interval"], rows, note=note)]
-    if "targets" in summary:
-        lacking = [name for name, part in summary["targets"].items() if part["scan_auc"] is None]
-        note = (
-            f"Left out of the mean AUC and F1: these scans lack a yes or a no for "
-            f"{some_of(lacking)}."
-        )
-        tables.append(_breakdown("By target", summary["targets"], note if lacking else ""))
-    if "per_class" in summary:
-        tables.append(_breakdown("Each class against the rest", summary["per_class"]))
-    by = {"centre": summary["centres"]} if "centres" in summary else {}
-    tables += [
-        _breakdown(f"By {name}", parts) for name, parts in (by | summary.get("by", {})).items()
-    ]
-    return "\n\n".join(table.render("table") for table in tables)
