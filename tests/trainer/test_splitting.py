@@ -1,5 +1,6 @@
 """Who trains and who validates."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +47,17 @@ def test_a_patient_in_validation_or_test_does_not_train():
         ["s5", "s6"],
     )
     assert [note.split(": ")[1] for note in found.notes] == ["s4.", "s3, s7.", "s2."]
+
+
+def test_a_retired_copy_still_joins_its_patients():
+    rows = ("1,train,a", "0,train,b", "1,train,c", "1,val,d", "0,val,e")
+    store_of(*rows)
+    shutil.copytree("data/s3", "data/s5")
+    assert ids(split(store_of(*rows, "1,train,c")).folds[0].train) == ["s0", "s1"]
+    shutil.rmtree("data/s5")
+    store = cropped()
+    assert list(store.retired) == ["s5"]
+    assert ids(split(store).folds[0].train) == ["s0", "s1"]
 
 
 @settings(max_examples=25)

@@ -36,7 +36,8 @@ class Split:
 
 
 def make_split(store: Store, settings: Settings) -> Split:
-    patients = ctprep.patient_groups(store)
+    # A retired copy still shows that two patients are one, and `evaluate` counts them so.
+    patients = ctprep.patient_groups([*store, *store.retired.values()])
     targets = find_targets(store, settings.target)
     labels = read_labels(store, targets)
     notes = []
