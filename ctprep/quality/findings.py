@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ctprep.params import Params
 from ctprep.quality.duplicates import find_duplicates
-from ctprep.quality.patients import patient_groups
+from ctprep.quality.patients import patient_groups, with_retired
 from ctprep.quality.shortcuts import find_shortcuts
 from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
@@ -81,12 +81,13 @@ def advice_for(store: Store) -> dict[str, str]:
 def check(store: Store) -> list[Finding]:
     """What is wrong with a store's scans, the gravest first. No source is read."""
     scans = list(store)
-    duplicates = find_duplicates(scans)
+    copies = find_duplicates(with_retired(store))
+    duplicates = [[scan_id for scan_id in ids if scan_id in store] for ids in copies]
     patients = defaultdict(list)
-    for scan_id, patient in patient_groups(scans, duplicates).items():
+    for scan_id, patient in patient_groups(store, copies).items():
         patients[patient].append(store[scan_id])
     findings = [finding for members in patients.values() for finding in _leaks(members)]
-    for ids in duplicates:
+    for ids in (ids for ids in duplicates if len(ids) > 1):
         findings.append(Finding("duplicate", ids, f"one acquisition, {len(ids)} times"))
         if len(labels := sorted({store[i].label or "" for i in ids} - {""})) > 1:
             detail = f"one acquisition is labelled {' and '.join(labels)}"

@@ -7,15 +7,24 @@ from ctprep.build.search import readable_ids
 from ctprep.identity import is_key, spelled_once
 from ctprep.metadata.patient_links import Patients, link_patients, patients_in
 from ctprep.quality.duplicates import find_duplicates
+from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
 from ctprep.support.groups import Groups
+
+
+def with_retired(store: Store) -> list[Scan]:
+    return [*store, *store.retired.values()]
 
 
 def patient_groups(
     scans: Iterable[Scan], duplicates: list[list[str]] | None = None
 ) -> dict[str, str]:
-    """For each scan id, a name that it shares with its patient's other scans and its duplicates."""
-    scans, groups = list(scans), Groups()
+    """For each scan id, a name that it shares with its patient's other scans and its duplicates.
+
+    A store's retired scans get no name, but still show that two patients are one.
+    """
+    asked = [scan.id for scan in scans] if isinstance(scans, Store) else None
+    scans, groups = with_retired(scans) if isinstance(scans, Store) else list(scans), Groups()
     patients = {scan.id: scan.patient for scan in scans}
     spellings: dict[str, str] = {}
     for entry in (scan.entry for scan in scans if scan.entry.patient):
@@ -30,7 +39,7 @@ def patient_groups(
     for first, *copies in find_duplicates(scans) if duplicates is None else duplicates:
         for copy in copies:
             groups.join(patients[first], patients[copy])
-    return {scan_id: groups.leader(patient) for scan_id, patient in patients.items()}
+    return {i: groups.leader(patients[i]) for i in (patients if asked is None else asked)}
 
 
 def links_between(ours: set[str], theirs: set[str], stores: Sequence[str]) -> list[list[str]]:

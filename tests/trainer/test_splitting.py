@@ -8,6 +8,7 @@ import pytest
 from helpers import TINY, crop, cropped, read_csv, write_stack
 from hypothesis import given, settings, strategies as st
 
+import ctprep
 from ctprep import CtprepError
 from ctprep.phantom import Phantom
 from train import fit
@@ -58,6 +59,10 @@ def test_a_retired_copy_still_joins_its_patients():
     store = cropped()
     assert list(store.retired) == ["s5"]
     assert ids(split(store).folds[0].train) == ["s0", "s1"]
+    groups = ctprep.patient_groups(store)  # by which `export` makes its folds
+    assert groups["s2"] == groups["s3"] and "s5" not in groups
+    found = [(each.kind, each.scans) for each in ctprep.check(store)]
+    assert ("split-leak", ["s2", "s3"]) in found and "duplicate" not in dict(found)
 
 
 @settings(max_examples=25)

@@ -36,8 +36,7 @@ class Split:
 
 
 def make_split(store: Store, settings: Settings) -> Split:
-    # A retired copy still shows that two patients are one, and `evaluate` counts them so.
-    patients = ctprep.patient_groups([*store, *store.retired.values()])
+    patients = ctprep.patient_groups(store)
     targets = find_targets(store, settings.target)
     labels = read_labels(store, targets)
     notes = []
