@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ctprep.identity import uid_digest
 from ctprep.sources import images
 from ctprep.sources.folder import File, Folder
-from ctprep.sources.listing import FolderFiles, Unlisted, list_place
+from ctprep.sources.listing import FolderFiles, Unlisted, list_place, listing_order
 from ctprep.sources.scan import Skipped, Unreadable, by_reason
 from ctprep.sources.volumes.files import VOLUME_PART, Located
 from ctprep.support.progress import progress_bar
@@ -113,7 +113,7 @@ def take_inventory(source: str, store: str | None, workers: Workers) -> Inventor
                     for each in part.pictures
                 ]
                 if part != Inventory():
-                    found.append(([*filter(None, path.split("/")), chr(sys.maxunicode)], part))
+                    found.append((listing_order(path), part))
                 places += below
                 bar.update(files)
     whole = Inventory()

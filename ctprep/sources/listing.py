@@ -1,6 +1,7 @@
 """Listing a source's folders, those inside zips too."""
 
 import os
+import sys
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -41,6 +42,11 @@ def list_source(source: str) -> Iterator[Listed]:
             yield from walk(each) if isinstance(each, Unlisted) else [each]
 
     return walk(Unlisted(Folder("", source)))
+
+
+def listing_order(path: str) -> list[str]:
+    """A key that puts each folder after those below it."""
+    return [*filter(None, path.split("/")), chr(sys.maxunicode)]
 
 
 def list_place(place: Unlisted, store: str | None) -> Iterator[Listed | Unlisted]:

@@ -145,3 +145,17 @@ except StorageError as error:
 def test_a_full_temporary_folder_is_one_clear_error():
     done = subprocess.run([sys.executable, "-Bc", WITHOUT_ROOM], capture_output=True, text=True)
     assert "set TMPDIR" in done.stdout and not done.stderr
+
+
+def unlinked(datasets):
+    """With new UIDs for each slice, as SimpleITK writes them."""
+    for dataset in datasets:
+        dataset.SeriesInstanceUID = dataset.StudyInstanceUID = dataset.SOPInstanceUID
+    return datasets
+
+
+def test_copies_above_a_folder_do_not_split_its_unlinked_slices():
+    datasets = unlinked(series(TINY))
+    save("data/a", datasets)
+    save("data", datasets[4:7])
+    assert [len(paths) for paths in found().values()] == [10]

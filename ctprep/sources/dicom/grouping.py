@@ -14,6 +14,7 @@ from ctprep.sources.dicom.records import (
     CAPTURE,
     SharedTags,
     Slice,
+    grouped,
     pack_slices,
     unpack_slices,
 )
@@ -22,6 +23,7 @@ from ctprep.sources.dicom.stacks import Stack, find_stacks
 from ctprep.sources.dicom.uids import NEXT_LINK, Link, by_uid
 from ctprep.sources.folder import Folder
 from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
+from ctprep.sources.listing import listing_order
 from ctprep.sources.scan import SeriesInfo, Skipped, Unreadable, by_reason, fingerprint
 from ctprep.support.spool import Parcel
 from ctprep.support.vocabulary import named_folders
@@ -98,7 +100,7 @@ def _sort_pile(
 ) -> tuple[list[FoundSeries], list[Piece], bytes | None]:
     """Its series, the single images that are left, and its entry for the cache if that changed."""
     link, pile, cached = job
-    slices = sorted(unpack_slices(pile), key=lambda each: (each.folder.path, each.file.name))
+    slices = _as_listed(unpack_slices(pile))
     known, found = entry_value(cached) or {}, []
     checksums: Checksums = {}
     all_series, singles = by_uid(slices, link)
@@ -108,6 +110,17 @@ def _sort_pile(
         found.append(_series(checked))
     left = pieces(singles, NEXT_LINK[link]) if singles else []
     return found, left, None if checksums == known else packed_entry(checksums)
+
+
+def _as_listed(slices: list[Slice]) -> list[Slice]:
+    """Of a single image that lies in several folders, the first copy decides what it may join."""
+    folders = sorted(grouped(slices, lambda each: each.folder), key=_inside, reverse=True)
+    folders.sort(key=lambda files: listing_order(files[0].folder.path.removesuffix(_inside(files))))
+    return [each for files in folders for each in sorted(files, key=lambda each: each.file.name)]
+
+
+def _inside(files: list[Slice]) -> str:
+    return files[0].folder.inside or ""
 
 
 def _series(slices: list[Slice]) -> FoundSeries:
