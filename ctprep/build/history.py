@@ -14,7 +14,8 @@ from ctprep.metadata.recipe import Recipe, SourceRecipe
 from ctprep.params import STANDARD_WINDOW, Params, ReadOptions
 from ctprep.sources.header_cache import HeaderCache
 from ctprep.sources.scan import SourceScan
-from ctprep.store import caches, migrations
+from ctprep.store import migrations
+from ctprep.store.caches import Caches
 from ctprep.store.id_map import IdMap
 from ctprep.store.location import files_at
 from ctprep.store.records import Entry
@@ -61,10 +62,10 @@ class StoreHistory:
     def history(self) -> History:
         files, ids = self.state.files, self.id_map
 
+        caches = Caches(files, anonymous=bool(ids))
+
         def read_cache(source: str) -> HeaderCache:
-            return HeaderCache(
-                caches.read_cache(files, caches.cache_name(source, anonymous=bool(ids)))
-            )
+            return HeaderCache(caches.read(source))
 
         recipe, root = self.state.recipe, self.state.root
         was_anonymous = bool(recipe.map_id if recipe else root and root.anonymous)

@@ -14,7 +14,7 @@ from ctprep.errors import CtprepError, Failure, StoreError
 from ctprep.metadata.options import InputOptions
 from ctprep.metadata.recipe import Recipe
 from ctprep.params import Params
-from ctprep.store.caches import cache_name, drop_caches, write_cache
+from ctprep.store.caches import Caches, drop_caches
 from ctprep.store.id_map import IdMap
 from ctprep.store.location import Location, files_at
 from ctprep.store.records import Root
@@ -91,11 +91,12 @@ def crop(
         changing = {each.described["id"] for each in plan.crop} | {entry.id for entry in plan.amend}
         writer.claim(root)
         _save(found.recipe, writer, ids)
-        writer.begin(root, changing, list(state.catalog.entries) if afresh else plan.remove)
         if afresh or not state.is_current:
-            drop_caches(writer.files)
+            drop_caches(writer.files)  # first, since the root may be about to turn anonymous
+        writer.begin(root, changing, list(state.catalog.entries) if afresh else plan.remove)
+        caches = Caches(writer.files, anonymous=root.anonymous)
         for path, cache in found.new_caches.items():
-            write_cache(writer.files, cache_name(path, anonymous=root.anonymous), cache.parts())
+            caches.write(path, cache.parts())
         list(writer.files.map(writer.amend, plan.amend))
         _crop_all(plan, writer, root, summary, workers)
         _save(_with_failures(found, summary.failures), writer, ids)
