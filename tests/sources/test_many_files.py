@@ -21,6 +21,7 @@ from ctprep.identity import uid_digest
 from ctprep.sources import header_cache, inventory
 from ctprep.sources.contents import read_contents
 from ctprep.sources.dicom import grouping, parsing
+from ctprep.sources.folder import Folder
 from ctprep.sources.header_cache import HeaderCache, entry_value, packed_entry
 from ctprep.sources.scan import SourceScan
 from ctprep.support.spool import Parcel, pack
@@ -159,3 +160,32 @@ def test_copies_above_a_folder_do_not_split_its_unlinked_slices():
     save("data/a", datasets)
     save("data", datasets[4:7])
     assert [len(paths) for paths in found().values()] == [10]
+
+
+def test_the_cache_has_no_quick_digest_of_a_folders_name():
+    folder = Folder("smith", os.path.abspath(save("data/smith", unlinked(series(TINY)))))
+    found(cache=(cache := HeaderCache()))
+    kept = b"".join(map(gzip.decompress, cache.parts()))
+    assert b"pixels" in kept and uid_digest(f"folder/{folder}").encode() not in kept
+    found(cache=(again := HeaderCache(cache.parts())))
+    assert not again.has_changed
+
+
+def test_a_zips_entry_with_a_damaged_name_fails_alone():
+    save("unpacked/a", series(TINY), "é{}.dcm")
+    path = Path(shutil.make_archive("data/scans", "zip", "unpacked"))
+    path.write_bytes(path.read_bytes().replace("é0.dcm".encode(), b"\xff\xff0.dcm", 1))
+    assert [len(paths) for paths in found().values()] == [9]
+
+
+def test_a_series_that_cannot_be_grouped_fails_alone(monkeypatch):
+    def too_large(slices, link, by_uid=grouping.by_uid):
+        if slices[0].tags.number == 2:
+            raise MemoryError
+        return by_uid(slices, link)
+
+    monkeypatch.setattr(grouping, "by_uid", too_large)
+    save("data/a", series())
+    save("data/a", series(TINY, number=2), "large{}.dcm")
+    summary = crop()
+    assert summary.cropped == 1 and [each.scan for each in summary.failures] == ["a/large0.dcm"]

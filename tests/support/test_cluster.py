@@ -9,10 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from dicom_files import hounsfield, save, series
 from distributed import Client
 from helpers import CTPREP, contents, free_port, is_listening, run, start, wait_until
 
 import ctprep
+from ctprep.sources import inventory
+from ctprep.sources.dicom import grouping, parsing
 from ctprep.support import cluster
 from ctprep.support.workers import Workers
 
@@ -87,6 +90,22 @@ def test_work_runs_on_the_workers_and_one_that_kills_them_fails_alone(dask):
         outcomes = sorted(workers.run(work, range(6), [500] * 6))
     assert [outcome.error is not None for outcome in outcomes] == [i == 2 for i in range(6)]
     assert os.getpid() not in {outcome.result for outcome in outcomes}
+
+
+def test_series_are_listed_and_grouped_on_the_cluster(dask, monkeypatch):
+    monkeypatch.setattr(inventory, "WEIGHT_WORTH_WORKERS", 0)
+    monkeypatch.setattr(parsing, "NEW_FILES_WORTH_WORKERS", 0)
+    monkeypatch.setattr(grouping, "SLICES_WORTH_WORKERS", 0)
+    spread, unlinked = series(hounsfield(1)), series(hounsfield(2), number=2, study=2)
+    for dataset in unlinked:
+        dataset.SeriesInstanceUID = dataset.StudyInstanceUID = dataset.SOPInstanceUID
+    save("data/a/first", spread[:4])
+    save("data/a/second", spread[4:])
+    save("data/b", unlinked)
+    assert ctprep.crop(store="alone.zarr", size=32, jobs=1).cropped == 2
+    assert ctprep.crop(size=32, scheduler=dask[0]).cropped == 2
+    assert ctprep.crop(size=32, scheduler=dask[0]).unchanged == 2
+    assert contents("data.zarr") == contents("alone.zarr")
 
 
 def test_a_cluster_without_workers_is_given_up_on(dask, monkeypatch):

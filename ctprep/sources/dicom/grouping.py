@@ -72,20 +72,19 @@ def sort_piles(
     link: Link | None = "series"
     while link and piles.parcels:
         keys, left = list(piles.parcels), Piles()
-        jobs = [(link, piles.parcels[key], cache.get(key)) for key in keys]
+        jobs = [(link, piles.parcels[key], cache.get(piles.cache_keys[key])) for key in keys]
         weights = [piles.lengths[key] for key in keys]
         for position, result, error in workers.run(
             _sort_pile, jobs, weights, "series", "slices", SLICES_WORTH_WORKERS
         ):
             if error is not None:
-                yield Unreadable(
-                    min(s.folder.path for s in unpack_slices(jobs[position][1])), error
-                )
+                # Named by a file, since its folder may be the id of another scan.
+                yield Unreadable(min(s.path for s in unpack_slices(jobs[position][1])), error)
                 continue
             found, singles, entry = result
             left.add(singles)
             if entry:
-                cache.put(keys[position], entry)
+                cache.put(piles.cache_keys[keys[position]], entry)
             for series in found:
                 for volume in series.volumes:
                     volume.stacks[:] = [

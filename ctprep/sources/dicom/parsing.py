@@ -118,6 +118,9 @@ def _completed(
                 headers[index] = reader.read(folder, file.name)
         except ScanError as error:
             damaged.append(str(error))
+        except (ValueError, KeyError, OverflowError) as error:  # or its whole bundle would fail
+            name = folder.below(file.name)
+            damaged.append(f"{name} has a damaged header ({type(error).__name__})")
     return headers, damaged
 
 
