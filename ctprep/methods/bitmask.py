@@ -1,112 +1,92 @@
-"""Binary masks of several slices at once, 64 pixels to a word."""
+"""Binary masks of eight slices at once: each has one bit of every byte."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-WORD = np.dtype("<u8")
+SLICES = 8
+ALL_DARK = 0xFF
 
 
-@dataclass(frozen=True)
 class DarkMask:
     """Which pixels are dark. A minimum filter on the slices is a dilation of this mask.
 
-    Each slice has a clear margin above and to its left, so the whole stack can be shifted as
-    one flat array. A pixel of the mask covers the `reach` × `reach` square that starts at it.
+    There is a clear margin above and to the left, so the mask can be shifted as one flat array.
+    It may be grown to a size of 2 × `margin`.
     """
 
-    words: np.ndarray  # (slices, rows with margin, words with margin)
-    shape: tuple[int, int]
-    top: int
-    left: int
-    reach: int = 1
+    def __init__(self, shape: tuple[int, ...], margin: int) -> None:
+        self.shape, self.count = shape, 0
+        self._corner = margin + 1
+        self._reach = 1  # a pixel of the mask covers the square of this side that starts at it
+        # One more row and column make a frame, and rows are whole words of 64 bits.
+        rows, columns = (self._corner + length + 1 for length in shape)
+        self._bits = np.zeros((rows, columns + -columns % 8), np.uint8)
+        self._spare = np.zeros_like(self._bits)
 
-    @classmethod
-    def of(cls, packed: Sequence[np.ndarray], columns: int, *, margin: int) -> "DarkMask":
-        """From slices that `pack` has packed. It may be grown to a size of 2 × `margin`."""
-        rows = len(packed[0])
-        top = margin + 1
-        left = 8 * (top // 8 + 1)
-        # One more row and column, for the frame that `hole_areas` floods from.
-        words = np.zeros((len(packed), top + rows + 1, (left + columns + 1 + 63) // 64), WORD)
-        inside = words.view(np.uint8)[:, top : top + rows, left // 8 : (left + columns + 7) // 8]
-        np.stack(packed, out=inside)
-        return cls(words, (rows, columns), top, left)
+    def add(self, image: np.ndarray, level: int) -> None:
+        """The next slice, uint8, which is dark below `level`."""
+        inside = self._spare[self._corner :, self._corner :][: self.shape[0], : self.shape[1]]
+        cv2.threshold(image, level - 1, 1 << self.count, cv2.THRESH_BINARY_INV, inside)
+        self._bits |= self._spare
+        self.count += 1
 
-    def grown(self, size: int) -> "DarkMask":
-        """The mask after a `size` × `size` minimum filter, centred as SciPy centres it."""
-        words, reach = self.words.ravel(), self.reach
-        result, shifted, carried = (np.empty_like(words) for _ in range(3))
-        while reach < size:
-            step = min(reach, size - reach, 63)
-            np.right_shift(words, step, out=shifted)
-            np.left_shift(words, 64 - step, out=carried)
-            shifted[:-1] |= carried[1:]
-            shifted |= words
-            down = step * self.words.shape[2]
-            np.bitwise_or(shifted[:-down], shifted[down:], out=result[:-down])
-            result[-down:] = shifted[-down:]
-            words, reach = result, reach + step
-        return replace(self, words=words.reshape(self.words.shape), reach=reach)
+    def grown(self, size: int) -> "FramedMask":
+        """The mask after a `size` × `size` minimum filter, centred as SciPy centres it.
 
-    def bright(self) -> "BrightMask":
-        rows, columns = self.shape
-        top, left = self.top - self.reach // 2, self.left - self.reach // 2
-        in_row = np.zeros(self.words.shape[2] * 64, bool)
-        in_row[left : left + columns] = True
-        in_slice = np.zeros(self.words.shape[1:], WORD)
-        in_slice[top : top + rows] = np.packbits(in_row, bitorder="little").view(WORD)
-        bright = ~self.words
-        bright &= in_slice
-        return BrightMask(bright, self.shape, top, left)
+        A later call must ask for a larger size.
+        """
+        bits, spare = self._bits.ravel(), self._spare.ravel()
+        while self._reach < size:
+            step = min(self._reach, size - self._reach)
+            for source, target, shift in (
+                (bits, spare, step),
+                (spare, bits, step * self._bits.shape[1]),
+            ):
+                np.bitwise_or(source[:-shift], source[shift:], out=target[:-shift])
+                target[-shift:] = source[-shift:]
+            self._reach += step
+        start = self._corner - size // 2
+        framed = self._bits.copy()
+        framed[:start] = framed[start + self.shape[0] :] = ALL_DARK
+        framed[:, :start] = framed[:, start + self.shape[1] :] = ALL_DARK
+        return FramedMask(framed, self.shape, self.count, start)
 
 
 @dataclass(frozen=True)
-class BrightMask:
-    """Which pixels are kept. Each slice starts at (`top`, `left`), inside a clear frame."""
+class FramedMask:
+    """The slices start at row and column `start`, inside a dark frame."""
 
-    words: np.ndarray
-    shape: tuple[int, int]
-    top: int
-    left: int
+    bits: np.ndarray
+    shape: tuple[int, ...]
+    count: int
+    start: int
 
+    @cached_property
     def occupied(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows (slices, rows) and columns (slices, columns) hold a kept pixel."""
-        by_word = np.ascontiguousarray(self.words.transpose(0, 2, 1))  # long runs reduce faster
-        rows = np.bitwise_or.reduce(by_word, axis=1) != 0
-        columns = _unpack(np.bitwise_or.reduce(by_word, axis=2)).view(bool)
+        """Which rows (slices, rows) and columns (slices, columns) hold a bright pixel."""
+        words = self.bits.view(np.uint64)
+        by_word = np.bitwise_and.reduce(words, axis=1)
+        rows = np.bitwise_and.reduce(by_word.view(np.uint8).reshape(-1, 8).T.copy(), axis=0)
+        columns = np.bitwise_and.reduce(words, axis=0).view(np.uint8)
+        own_bits = 1 << np.arange(self.count, dtype=np.uint8)[:, None]
         return (
-            rows[:, self.top : self.top + self.shape[0]],
-            columns[:, self.left : self.left + self.shape[1]],
+            rows[self.start :][: self.shape[0]] & own_bits == 0,
+            columns[self.start :][: self.shape[1]] & own_bits == 0,
         )
 
     def hole_areas(self) -> np.ndarray:
         """Per slice, the dark pixels that are not 4-connected to the border."""
-        rows, columns = self.occupied()
-        kept = np.bitwise_count(self.words).reshape(len(rows), -1).sum(axis=1, dtype=np.uint32)
         # Only the bounding box and a frame of one pixel need flooding.
-        tops, bottoms = (extent(rows) + np.array([self.top - 1, self.top + 1])).T.tolist()
-        lefts, rights = (extent(columns) + np.array([self.left - 1, self.left + 1])).T.tolist()
-        packed = self.words.view(np.uint8)
-        areas = np.zeros(len(rows), np.int64)
-        for i in np.flatnonzero(kept).tolist():
-            part = packed[i, tops[i] : bottoms[i], lefts[i] // 8 : (rights[i] + 7) // 8]
-            patch = _unpack(part.ravel()).reshape(len(part), -1)
-            outside = cv2.floodFill(patch, None, (0, 0), (1,), flags=4)[0]
-            areas[i] = patch.size - outside - int(kept[i])
-        return areas
-
-
-def pack(mask: np.ndarray) -> np.ndarray:
-    if mask.shape[1] % 8:
-        return np.packbits(mask, axis=1, bitorder="little")
-    return np.packbits(mask, bitorder="little").reshape(len(mask), -1)  # a third faster
-
-
-def _unpack(packed: np.ndarray) -> np.ndarray:
-    return np.unpackbits(packed.view(np.uint8), axis=-1, bitorder="little")
+        boxes = np.hstack([*map(extent, self.occupied)]) + self.start + [-1, 1, -1, 1]
+        areas = []
+        for number, (top, bottom, left, right) in enumerate(boxes.tolist()):
+            patch = cv2.bitwise_and(self.bits[top:bottom, left:right], (1 << number, 0, 0, 0))  # type: ignore[call-overload]
+            cv2.floodFill(patch, None, (0, 0), (0,), flags=4)
+            areas.append(cv2.countNonZero(patch))
+        return np.array(areas, np.int64)
 
 
 def extent(flags: np.ndarray) -> np.ndarray:

@@ -1,11 +1,9 @@
 """One volume through the steps: measure each slice, and choose its box and the window."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import cv2
@@ -13,14 +11,12 @@ import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
 from ctprep.methods import ssfl
+from ctprep.methods.bitmask import SLICES, DarkMask
 from ctprep.methods.gridding import one_box
 from ctprep.methods.lungs import lung_box
 from ctprep.methods.window import best_window, window_length
 from ctprep.params import Params
 from ctprep.volume import Volume
-
-# Pixels handled together: enough to hide NumPy's call overhead, few enough to stay in cache.
-MEASURE_PIXELS = 64 * 512 * 512
 
 RULES = {"ssfl": ssfl.MinimumRule, "ssfl-mean": ssfl.MeanRule, "lungs": ssfl.MinimumRule}
 # The side of the small copy of each slice that lungs are found in, and that quality is judged on.
@@ -67,7 +63,7 @@ def measure(
         skip(number, cause)
 
     def measure_block(block: Sequence[int]) -> list[_Part]:
-        loaded = []
+        by_shape: list[tuple[DarkMask, list[int]]] = []
         for index in block:
             try:
                 image = volume.load(index)
@@ -75,17 +71,17 @@ def measure(
                 skip(index, str(error))
                 continue
             cv2.resize(image, (side, side), small[index])
-            loaded.append((image.shape, index, rule.dark(image)))
-        parts = []
-        for shape, run in groupby(loaded, key=lambda each: each[0]):
-            shapes, indices, darks = zip(*run, strict=True)
-            parts.append(_Part(np.array(indices), np.array(shapes), *rule.measure(darks, shape[1])))
-        return parts
+            if not by_shape or by_shape[-1][0].shape != image.shape:
+                by_shape.append((rule.new_mask(image.shape), []))
+            rule.add(by_shape[-1][0], image)
+            by_shape[-1][1].append(index)
+        return [
+            _Part(np.array(indices), np.array([mask.shape] * len(indices)), *rule.measure(mask))
+            for mask, indices in by_shape
+        ]
 
     with mapper(threads) as map_blocks:
-        count = len(volume.files)
-        length = min(MEASURE_PIXELS // math.prod(volume.shape), math.ceil(count / threads))
-        batches = blocks(range(count), max(1, length))
+        batches = blocks(range(len(volume.files)), SLICES)
         parts = [part for found in map_blocks(measure_block, batches) for part in found]
     if not parts:
         raise ScanError(f"no slice can be read; for example, {skipped[0]}")

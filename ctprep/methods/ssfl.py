@@ -1,17 +1,16 @@
 """SSFL++: a box and a lung area for each slice.
 
-Each rule works in two parts, so that a slice is thresholded while it is still in the cache:
-`dark` takes one uint8 slice, and `measure` the results for several of one shape. That returns boxes
+Each rule works in parts, so that a slice is thresholded while it is still in the cache: `add` puts
+one uint8 slice into a mask from `new_mask`, and `measure` takes that mask. It returns boxes
 (slices, 4) as top, bottom, left, right with exclusive ends, and areas (slices,) in pixels.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from ctprep.methods.bitmask import DarkMask, extent, longest_run, pack
+from ctprep.methods.bitmask import DarkMask, extent, longest_run
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,15 @@ class MinimumRule:
     k: int
     t: int
 
-    def dark(self, image: np.ndarray) -> np.ndarray:
-        return pack(image < self.t)
+    def new_mask(self, shape: tuple[int, ...]) -> DarkMask:
+        return DarkMask(shape, margin=self.k)
 
-    def measure(self, darks: Sequence[np.ndarray], columns: int) -> tuple[np.ndarray, np.ndarray]:
-        for_area = DarkMask.of(darks, columns, margin=self.k).grown(self.k)
-        sides = for_area.grown(2 * self.k).bright().occupied()
-        return np.hstack([*map(longest_run, sides)]), for_area.bright().hole_areas()
+    def add(self, mask: DarkMask, image: np.ndarray) -> None:
+        mask.add(image, self.t)
+
+    def measure(self, mask: DarkMask) -> tuple[np.ndarray, np.ndarray]:
+        areas = mask.grown(self.k).hole_areas()
+        return np.hstack([*map(longest_run, mask.grown(2 * self.k).occupied)]), areas
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,16 @@ class MeanRule:
     k: int
     t: int
 
-    def dark(self, image: np.ndarray) -> np.ndarray:
+    def new_mask(self, shape: tuple[int, ...]) -> DarkMask:
+        return DarkMask(shape, margin=0)
+
+    def add(self, mask: DarkMask, image: np.ndarray) -> None:
         side = 2 * self.k + 1
         sums = cv2.boxFilter(
             image, cv2.CV_32S, (side, side), normalize=False, borderType=cv2.BORDER_REFLECT
         )
-        return pack(sums < self.t * side * side)
+        mask.add((sums >= self.t * side * side).view(np.uint8), 1)
 
-    def measure(self, darks: Sequence[np.ndarray], columns: int) -> tuple[np.ndarray, np.ndarray]:
-        mask = DarkMask.of(darks, columns, margin=0).bright()
-        return np.hstack([*map(extent, mask.occupied())]), mask.hole_areas()
+    def measure(self, mask: DarkMask) -> tuple[np.ndarray, np.ndarray]:
+        framed = mask.grown(1)
+        return np.hstack([*map(extent, framed.occupied)]), framed.hole_areas()

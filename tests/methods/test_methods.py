@@ -51,7 +51,7 @@ def stacks(draw):
     side = st.integers(1, 200) | st.sampled_from([63, 64, 65, 127, 128])
     shape = draw(side), draw(side)
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    images = rng.integers(150, 256, (draw(st.integers(1, 3)), *shape), dtype=np.uint8)
+    images = rng.integers(150, 256, (draw(st.sampled_from([1, 1, 2, 8])), *shape), dtype=np.uint8)
     for image in images:
         for _ in range(rng.integers(10)):
             (top, left), (height, width) = rng.integers(shape), 2 ** rng.integers(0, 7, 2)
@@ -68,7 +68,10 @@ def stacks(draw):
 )
 def test_fast_path_equals_the_oracle(fast, plain, images, k, t):
     rule = fast(k, t)
-    boxes, areas = rule.measure([*map(rule.dark, images)], images.shape[2])
+    mask = rule.new_mask(images.shape[1:])
+    for image in images:
+        rule.add(mask, image)
+    boxes, areas = rule.measure(mask)
     assert list(zip(boxes.tolist(), areas, strict=True)) == [plain(i, k, t) for i in images]
 
 
