@@ -143,15 +143,22 @@ class HuScale:
             bounds = np.array([self.floor - self.intercept, np.iinfo(np.int16).max], np.int16)
             np.clip(values.view(np.int16), bounds[0], bounds[1], out=out)
             return np.add(out, np.int16(self.intercept), out=out) if self.intercept else out
-        import cv2
-
-        patterns = values.view(f"u{values.dtype.itemsize}")
-        # OpenCV looks up twice as fast as NumPy. It takes planes, and fills only whole ones.
-        flat = out.reshape(1, -1) if out.flags.c_contiguous else None
-        found = cv2.LUT(patterns.reshape(1, -1), _table(self, values.dtype, window), flat)
-        if flat is None:
+        # OpenCV takes planes, and fills only whole ones.
+        row, is_whole = values.reshape(1, -1), out.flags.c_contiguous
+        found = self._converter(row, window)(row, out.reshape(1, -1) if is_whole else None)
+        if not is_whole:
             out[...] = found.reshape(out.shape)
         return out
+
+    def _converter(self, values: np.ndarray, window: Window) -> "Converter":
+        # Past the last whole vector, the processor may round otherwise.
+        if window != STORED_HU and values.dtype.isnative and values.size % 256 == 0:
+            is_plain = not self.bits or (
+                values.dtype.kind == "u" and values.max() >> self.bits == 0
+            )
+            if is_plain and (multiply := _multiplier(self, values.dtype, window)):
+                return multiply
+        return _look_up(self, values.dtype, window)
 
     def _is_only_shifted(self, values: np.ndarray) -> bool:
         if (
@@ -198,11 +205,38 @@ class HuScale:
         return np.rint(grey.clip(0, 255, out=grey), out=grey).astype(np.uint8)
 
 
+Converter = Callable[[np.ndarray, np.ndarray | None], np.ndarray]  # from a row, into a row
+
+
+def _every_value(dtype: np.dtype) -> np.ndarray:
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)[None]
+
+
 @lru_cache(maxsize=16)
-def _table(scale: HuScale, dtype: np.dtype, window: Window) -> np.ndarray:
-    """The stored value of every bit pattern of `dtype`."""
-    patterns = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
-    return scale._compute(patterns.view(dtype), window)
+def _look_up(scale: HuScale, dtype: np.dtype, window: Window) -> Converter:
+    """By a table of every bit pattern. OpenCV looks up twice as fast as NumPy."""
+    import cv2
+
+    table = scale._compute(_every_value(dtype), window)
+    return lambda values, out: cv2.LUT(values.view(f"u{dtype.itemsize}"), table, out)
+
+
+@lru_cache(maxsize=16)
+def _multiplier(scale: HuScale, dtype: np.dtype, window: Window) -> Converter | None:
+    """A third faster again, for values that use no spare bit. It works in float32, so it is None
+    unless it gives what the table does for every value."""
+    import cv2
+
+    values, gain = _every_value(dtype), 255 / (window[1] - window[0])
+    table = _look_up(replace(scale, bits=None), dtype, window)(values, None)
+    black = values[table == 0].max(initial=values.min())
+    bounds = np.array([black, values.max()], dtype)
+
+    def multiply(values: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+        offset = (scale.intercept - window[0]) * gain
+        return cv2.convertScaleAbs(values.clip(*bounds), out, scale.slope * gain, offset)
+
+    return multiply if np.array_equal(multiply(values, None), table) else None
 
 
 class ValueSample:
