@@ -1,5 +1,6 @@
 """One volume through the steps: measure each slice, and choose its box and the window."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -81,7 +82,8 @@ def measure(
         ]
 
     with mapper(threads) as map_blocks:
-        batches = blocks(range(len(volume.files)), SLICES)
+        count = len(volume.files)
+        batches = blocks(range(count), min(SLICES, math.ceil(count / threads)))
         parts = [part for found in map_blocks(measure_block, batches) for part in found]
     if not parts:
         raise ScanError(f"no slice can be read; for example, {skipped[0]}")

@@ -158,7 +158,8 @@ def test_an_option_that_would_do_nothing_is_refused(findings_store):
 def test_onnx_runtime_gives_predicts_probabilities(findings_store, name, options):
     run = fit(name, findings_store, **TINY | QUICK | options | {"batch": 16})
     invoke(export.main, run.folder, "--out", "out/model.onnx")
-    assert b".py" not in Path("out/model.onnx").read_bytes()
+    # A stack trace would name our files. Weights can hold any three bytes, such as `.py`.
+    assert not re.search(rb"[/\\][a-z_]{3,}\.py", Path("out/model.onnx").read_bytes())
     session = onnxruntime.InferenceSession("out/model.onnx")
     described = json.loads(session.get_modelmeta().custom_metadata_map["ctprep"])
     assert ctprep.Params(**described["preprocessing"]) == run.params
