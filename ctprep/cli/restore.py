@@ -15,7 +15,9 @@ def restore(folder: str, store: str, out: str, overwrite: bool, jobs: int | None
     They are .nii.gz, .nii or .npy files, named as `ctprep export` names the scans.
     """
     from ctprep.export import restore as restore_folder
+    from ctprep.support.memory import keep_freed
 
+    keep_freed()
     summary = restore_folder(store, folder, out, overwrite=overwrite, jobs=jobs, progress=True)
     command.tell(summary)
     if summary.failures:
