@@ -82,12 +82,13 @@ def check(store: Store) -> list[Finding]:
     """What is wrong with a store's scans, the gravest first. No source is read."""
     scans = list(store)
     copies = find_duplicates(with_retired(store))
-    duplicates = [[scan_id for scan_id in ids if scan_id in store] for ids in copies]
+    in_use = ([scan_id for scan_id in ids if scan_id in store] for ids in copies)
+    duplicates = [ids for ids in in_use if len(ids) > 1]
     patients = defaultdict(list)
     for scan_id, patient in patient_groups(store, copies).items():
         patients[patient].append(store[scan_id])
     findings = [finding for members in patients.values() for finding in _leaks(members)]
-    for ids in (ids for ids in duplicates if len(ids) > 1):
+    for ids in duplicates:
         findings.append(Finding("duplicate", ids, f"one acquisition, {len(ids)} times"))
         if len(labels := sorted({store[i].label or "" for i in ids} - {""})) > 1:
             detail = f"one acquisition is labelled {' and '.join(labels)}"

@@ -23,8 +23,8 @@ def patient_groups(
 
     A store's retired scans get no name, but still show that two patients are one.
     """
-    asked = [scan.id for scan in scans] if isinstance(scans, Store) else None
-    scans, groups = with_retired(scans) if isinstance(scans, Store) else list(scans), Groups()
+    asked = list(scans)
+    scans, groups = with_retired(scans) if isinstance(scans, Store) else asked, Groups()
     patients = {scan.id: scan.patient for scan in scans}
     spellings: dict[str, str] = {}
     for entry in (scan.entry for scan in scans if scan.entry.patient):
@@ -39,7 +39,7 @@ def patient_groups(
     for first, *copies in find_duplicates(scans) if duplicates is None else duplicates:
         for copy in copies:
             groups.join(patients[first], patients[copy])
-    return {i: groups.leader(patients[i]) for i in (patients if asked is None else asked)}
+    return {scan.id: groups.leader(patients[scan.id]) for scan in asked}
 
 
 def links_between(ours: set[str], theirs: set[str], stores: Sequence[str]) -> list[list[str]]:

@@ -70,10 +70,6 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in SYSTEM_NAMES
 
 
-def _is_folder(entry: os.DirEntry) -> bool:
-    return entry.is_dir(follow_symlinks=False)
-
-
 def _list_folder(
     folder: Folder, store: str | None, ancestors: tuple[str, ...]
 ) -> Iterator[Listed | Unlisted]:
@@ -102,7 +98,8 @@ def _list_folder(
         try:
             status = entry.stat()
         except OSError as error:
-            if "." in name and not _is_folder(entry):  # a slice, whose scan must then fail
+            # It may be a slice, whose scan must then fail.
+            if "." in name and not entry.is_dir(follow_symlinks=False):
                 files.append(File(name, 0, 0))
             else:
                 cause = f"the link cannot be followed: {error.strerror}"

@@ -9,13 +9,11 @@ from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
-from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
+from ctprep.sources.dicom.elements import ITEM, LONG_VRS, SEQUENCE_END, UNDEFINED_LENGTH
 from ctprep.sources.dicom.kinds import ROI_CONTOURS
 
 CONTOURS, GEOMETRIC_TYPE, CONTOUR_DATA, ROI_NUMBER = 0x30060040, 0x30060042, 0x30060050, 0x30060084
-ITEM, END_OF_SEQUENCE, UNDEFINED_LENGTH = 0xFFFEE000, 0xFFFEE0DD, 0xFFFFFFFF
-LONG_VRS = {vr.value.encode() for vr in EXPLICIT_VR_LENGTH_32}
 
 
 def contours_of(file: IO[bytes], number: int, is_little_endian: bool) -> list[tuple[str, bytes]]:
@@ -57,7 +55,7 @@ def _values(file: IO[bytes], order: str) -> Iterator[tuple[int, bytes]]:
         if is_explicit is None:
             is_explicit = vr in (b"SQ", b"UN")
         if tag >= ITEM:
-            open_sequences -= tag == END_OF_SEQUENCE
+            open_sequences -= tag == SEQUENCE_END
             continue
         # Within a sequence of the VR UN, even an explicit file is implicit.
         if is_explicit and vr in LONG_VRS:

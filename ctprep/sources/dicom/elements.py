@@ -13,7 +13,6 @@ from ctprep.sources.dicom.pixels import BIG_ENDIAN, DEFLATED, IMPLICIT, PIXEL_DA
 from ctprep.sources.dicom.values import Values
 
 DICTIONARY = {
-    "MediaStorageSOPClassUID": (0x00020002, b"UI"),
     "TransferSyntaxUID": (0x00020010, b"UI"),
     "ImageType": (0x00080008, b"CS"),
     "SOPClassUID": (0x00080016, b"UI"),

@@ -27,18 +27,19 @@ def volumes_among(
 def find_volumes(
     source: str, volumes: Sequence[VolumeFiles], cache: HeaderCache, workers: Workers
 ) -> Iterator[SourceScan | Skipped | Unreadable]:
-    new = [volume for volume in volumes if not cache.get(_key(volume))]
+    keys = {volume: _key(volume) for volume in volumes}
+    new = [volume for volume in volumes if not cache.get(keys[volume])]
     damaged = {}  # it is not cached, since its message names the file, and the fault may pass
     for position, surveyed, error in workers.run(
         _survey, new, [1] * len(new), "headers", "files", FILES_WORTH_WORKERS
     ):
         path = new[position].path
         if error is None:
-            cache.put(_key(new[position]), packed_entry(surveyed))
+            cache.put(keys[new[position]], packed_entry(surveyed))
         else:
             damaged[path] = error if path in error else f"{path}: {error}"
     for volume in volumes:
-        path, surveyed = volume.path, entry_value(cache.get(_key(volume)))
+        path, surveyed = volume.path, entry_value(cache.get(keys[volume]))
         if path in damaged:
             yield Unreadable(path, damaged[path])
         elif isinstance(surveyed, str):
