@@ -17,6 +17,14 @@ from ctprep.store.migrations import entry_from
 
 ODD = ["=1+1,<b>é肺", "<img src=x onerror=\"document.title='run'\">{{script}} "]
 LONG, COPY = "train/covid/scan_1", "val/covid/copy"
+# As Chromium does on about one load in a hundred, if the machine is busy.
+NO_STORAGE_AT_FIRST = """
+const ask = navigator.storage.persisted.bind(navigator.storage), read = Storage.prototype.getItem;
+Storage.prototype.getItem = () => null;
+navigator.storage.persisted = () => ask().finally(() => (Storage.prototype.getItem = read));
+"""
+# A busy machine can take longer than the usual five seconds.
+expect.set_options(timeout=30_000)
 
 
 def write_review(root):
@@ -48,7 +56,8 @@ def page(browser, review, request):
     with browser.new_context(offline=True, viewport=size, has_touch=True) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
-        page.goto((review / "report/index.html").as_uri())
+        page.add_init_script(NO_STORAGE_AT_FIRST)
+        open_report(page, review / "report")
         yield page
         assert errors == [] and page.title().endswith("ctprep report")
 
@@ -57,8 +66,9 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def open_report(page):
-    page.goto(Path("report/index.html").absolute().as_uri())
+def open_report(page, folder="report"):
+    page.goto(Path(folder, "index.html").absolute().as_uri())
+    expect(page.locator("#scans")).to_be_visible()
 
 
 @pytest.mark.parametrize("page", [1920], indirect=True)

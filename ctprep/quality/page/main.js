@@ -37,7 +37,9 @@ addEventListener("marks", () => {
 addEventListener("storage", () => (loadMarks(), dispatchEvent(new Event("marks")))); // from another tab
 byId("search").addEventListener("input", () => ((listAddress = address({})), drawTabs()));
 byId("reload").onclick = () => location.reload();
-loadMarks();
-setMarks([]);
 prepareList();
-draw();
+storageIsReady.then(() => {
+  loadMarks();
+  setMarks([]);
+  draw();
+});

@@ -11,6 +11,10 @@ function isOwnMark([id, , stamps]) {
   return own && (stamps.length ? own.some((stamp) => stamps.includes(stamp)) : !own.length);
 }
 
+// Chromium gives a page from disk an empty localStorage, and drops all that is put in it, if it is
+// used before the browser has registered the page. The browser answers this only once it has.
+const storageIsReady = Promise.allSettled([navigator.storage?.persisted?.()]);
+
 function usingStorage(action) {
   try {
     action();
