@@ -2,10 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 FAR = 2**14  # slices; no point that matters lies further beyond a scan
+
+
+def stacked(*coordinates: Any) -> np.ndarray:
+    """Three numbers or arrays as (..., 3)."""
+    points = np.empty((*np.broadcast(*coordinates).shape, 3))
+    points[..., 0], points[..., 1], points[..., 2] = coordinates
+    return points
 
 
 @dataclass(frozen=True)
@@ -43,11 +51,11 @@ class Geometry:
         return np.linalg.pinv(np.stack([self.down, self.right]))
 
     def _corners(self, slices: np.ndarray) -> np.ndarray:
-        return np.stack([np.interp(slices, self._numbers, axis) for axis in self._track.T], axis=-1)
+        return stacked(*(np.interp(slices, self._numbers, axis) for axis in self._track.T))
 
     def to_patient(self, indices: np.ndarray) -> np.ndarray:
         """From fractional (slice, row, column) to (x, y, z), both as (..., 3)."""
-        return self._corners(indices[..., 0]) + indices[..., 1:] @ np.stack([self.down, self.right])
+        return self._corners(indices[..., 0]) + indices[..., 1:] @ np.array([self.down, self.right])
 
     def to_index(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `to_patient`."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctprep.errors import CtprepError
-from ctprep.geometry import Geometry
+from ctprep.geometry import Geometry, stacked
 
 Shape = tuple[int, int, int]
 Spacing = tuple[float | None, float, float]
@@ -39,11 +39,6 @@ class Plane(NamedTuple):
 
     def counted_from(self, depth: int, row: int, column: int) -> "Plane":
         return Plane(self.depth - depth, self.rows - row, self.columns - column)
-
-
-def stacked(*coordinates: Any) -> np.ndarray:
-    """Three numbers or arrays as (..., 3)."""
-    return np.stack(np.broadcast_arrays(*coordinates), axis=-1).astype(float)
 
 
 @dataclass(frozen=True)
@@ -133,24 +128,28 @@ class BoxGrid(Grid):
     boxes: np.ndarray  # (z, 4): top, bottom, left, right; ends exclusive
     is_native: bool = False
 
-    def _frames(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The source row and column of the corner of the nearest slice, and its pixels' size."""
-        boxes = self.boxes[np.clip(np.floor(z + 0.5), 0, len(self.boxes) - 1).astype(int)]
-        return boxes[..., ::2] - 0.5, (boxes[..., 1::2] - boxes[..., ::2]) / self.shape[1:]
+    @cached_property
+    def _frames(self) -> np.ndarray:
+        """(2, z, 2): the source row and column of each slice's corner, and its pixels' size."""
+        starts, stops = self.boxes[:, ::2], self.boxes[:, 1::2]
+        return np.array([starts - 0.5, (stops - starts) / self.shape[1:]])
+
+    def _nearest_frames(self, z: np.ndarray) -> np.ndarray:
+        return self._frames.take((z + 0.5).astype(int), axis=1, mode="clip")
 
     def to_source(self, indices: np.ndarray) -> np.ndarray:
-        corner, step = self._frames(indices[..., 0])
+        corner, step = self._nearest_frames(indices[..., 0])
         within = corner + (indices[..., 1:] + 0.5) * step
         return np.concatenate([indices[..., :1] + self.first, within], axis=-1)
 
     def from_source(self, indices: np.ndarray) -> np.ndarray:
-        corner, step = self._frames(indices[..., 0] - self.first)
+        corner, step = self._nearest_frames(indices[..., 0] - self.first)
         within = (indices[..., 1:] - corner) / step - 0.5
         return np.concatenate([indices[..., :1] - self.first, within], axis=-1)
 
     @property
     def scale(self) -> Spacing:
-        rows, columns = self._frames(np.arange(self.shape[0]))[1].mean(axis=0).tolist()
+        rows, columns = self._frames[1].mean(axis=0).tolist()
         between, down, right = self.geometry.spacing if self.geometry else (1.0, 1.0, 1.0)
         return between, rows * down, columns * right
 
@@ -171,7 +170,7 @@ class BoxGrid(Grid):
                 "this scan's slices are unevenly spaced, so no affine describes it. Use "
                 "to_patient, or crop with a --spacing in millimetres"
             )
-        down, right = self._frames(np.array(0))[1][:, None] * [geometry.down, geometry.right]
+        down, right = self._frames[1, 0, :, None] * [geometry.down, geometry.right]
         return _affine([across, down, right], corners[0] - z[0] * across)
 
     def record(self) -> dict[str, Any] | None:

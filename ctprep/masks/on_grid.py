@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ctprep.geometry import Geometry
-from ctprep.grid import Grid, stacked
+from ctprep.geometry import Geometry, stacked
+from ctprep.grid import Grid
 from ctprep.masks.annotations import SourceMask
 from ctprep.methods.interpolation import bands, interpolate
 
@@ -57,7 +57,7 @@ class GridMask:
 
     def _labels(self, image: np.ndarray) -> set[int]:
         if self._is_binary:
-            return {1} if image.any() else set()
+            return {1} if image.max(initial=0) else set()  # several times as fast as any()
         # Only the ends of runs are sorted, which are few.
         flat = image.ravel()
         return {*np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist(), *flat[:1].tolist()} - {0}
@@ -106,8 +106,14 @@ class GridMask:
             for at, part in zip(map(np.asarray, plane), grid.filled, strict=True)
         )
         if columns.ndim == 1:  # whole rows and columns are in or out
-            return int(np.count_nonzero(image[z & rows].compress(columns, axis=1)))
+            return int(np.count_nonzero(image[_run(z & rows), _run(columns)]))
         return int(np.count_nonzero(image[z & rows & columns]))
+
+
+def _run(flags: np.ndarray) -> slice:
+    """Where `flags` are true, given that those lie together."""
+    start = flags.argmax()
+    return slice(start, start + np.count_nonzero(flags))
 
 
 def _millilitres(counts: np.ndarray, geometry: Geometry | None) -> float | None:

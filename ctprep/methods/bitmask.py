@@ -1,5 +1,6 @@
 """Binary masks of eight slices at once: each has one bit of every byte."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,12 @@ import numpy as np
 
 SLICES = 8
 ALL_DARK = 0xFF
+BRIGHT = ord("#")
+_BIT_TABLES = [
+    bytes(ord(" ") if byte >> bit & 1 else BRIGHT for byte in range(256)) for bit in range(SLICES)
+]
+
+Box = tuple[int, int, int, int]  # top, bottom, left, right; ends exclusive
 
 
 class DarkMask:
@@ -65,39 +72,44 @@ class FramedMask:
     start: int
 
     @cached_property
-    def occupied(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows (slices, rows) and columns (slices, columns) hold a bright pixel."""
-        words = self.bits.view(np.uint64)
-        by_word = np.bitwise_and.reduce(words, axis=1)
-        rows = np.bitwise_and.reduce(by_word.view(np.uint8).reshape(-1, 8).T.copy(), axis=0)
-        columns = np.bitwise_and.reduce(words, axis=0).view(np.uint8)
-        own_bits = 1 << np.arange(self.count, dtype=np.uint8)[:, None]
-        return (
-            rows[self.start :][: self.shape[0]] & own_bits == 0,
-            columns[self.start :][: self.shape[1]] & own_bits == 0,
-        )
+    def occupied(self) -> list[tuple[bytes, bytes]]:
+        """For each slice, its rows and its columns: BRIGHT if they hold a bright pixel, or a space.
 
-    def hole_areas(self) -> np.ndarray:
+        On so few values, the methods of bytes are several times faster than NumPy.
+        """
+        words = self.bits.view(np.uint64)
+        by_word = np.bitwise_and.reduceat(words.ravel(), np.arange(0, words.size, words.shape[1]))
+        rows = np.bitwise_and.reduce(by_word.view(np.uint8).reshape(-1, 8).T.copy(), axis=0)
+        columns = np.bitwise_and.reduce(words, axis=0)
+        down, across = (
+            line.tobytes()[self.start :][:length]
+            for line, length in zip((rows, columns), self.shape, strict=True)
+        )
+        return [(down.translate(bit), across.translate(bit)) for bit in _BIT_TABLES[: self.count]]
+
+    def boxes(self, span: Callable[[bytes], tuple[int, int]]) -> list[Box]:
+        """Each slice's box, where `span` gives its ends on one axis."""
+        return [(*span(rows), *span(columns)) for rows, columns in self.occupied]
+
+    def hole_areas(self) -> list[int]:
         """Per slice, the dark pixels that are not 4-connected to the border."""
         # Only the bounding box and a frame of one pixel need flooding.
-        boxes = np.hstack([*map(extent, self.occupied)]) + self.start + [-1, 1, -1, 1]
-        areas = []
-        for number, (top, bottom, left, right) in enumerate(boxes.tolist()):
-            patch = cv2.bitwise_and(self.bits[top:bottom, left:right], (1 << number, 0, 0, 0))  # type: ignore[call-overload]
+        from_frame, areas = self.bits[self.start - 1 :, self.start - 1 :], []
+        for number, (top, bottom, left, right) in enumerate(self.boxes(extent)):
+            box = from_frame[top : bottom + 2, left : right + 2]
+            patch = cv2.bitwise_and(box, (1 << number, 0, 0, 0))  # type: ignore[call-overload]
             cv2.floodFill(patch, None, (0, 0), (0,), flags=4)
             areas.append(cv2.countNonZero(patch))
-        return np.array(areas, np.int64)
+        return areas
 
 
-def extent(flags: np.ndarray) -> np.ndarray:
-    """Per row, (first true, last true + 1); the whole row where none is true."""
-    return np.stack([flags.argmax(axis=1), flags.shape[1] - flags[:, ::-1].argmax(axis=1)], axis=1)
+def extent(line: bytes) -> tuple[int, int]:
+    """From the first BRIGHT to just past the last; the whole line where there is none."""
+    return (line.index(BRIGHT), line.rindex(BRIGHT) + 1) if BRIGHT in line else (0, len(line))
 
 
-def longest_run(flags: np.ndarray) -> np.ndarray:
-    """Per row, (start, stop) of the first longest run of true; the whole row where none is."""
-    stops = np.arange(1, flags.shape[1] + 1, dtype=np.int32)
-    lengths = stops - np.maximum.accumulate(stops * ~flags, axis=1)
-    stop = lengths.argmax(axis=1) + 1
-    longest = lengths.max(axis=1)
-    return np.where(longest[:, None] > 0, np.stack([stop - longest, stop], axis=1), [0, len(stops)])
+def longest_run(line: bytes) -> tuple[int, int]:
+    """(start, stop) of the first longest run of BRIGHT; the whole line where there is none."""
+    run = max(line.split(), key=len, default=line)
+    start = line.index(run)
+    return start, start + len(run)

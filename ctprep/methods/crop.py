@@ -12,7 +12,7 @@ import numpy as np
 
 from ctprep.errors import BadSliceError, ScanError
 from ctprep.methods import ssfl
-from ctprep.methods.bitmask import SLICES, DarkMask
+from ctprep.methods.bitmask import SLICES, Box, DarkMask
 from ctprep.methods.gridding import one_box
 from ctprep.methods.lungs import lung_box
 from ctprep.methods.window import best_window, window_length
@@ -38,11 +38,11 @@ class Measured:
     skipped: list[str]  # why each unreadable slice was left out
 
 
-class _Part(NamedTuple):
-    indices: np.ndarray
-    shapes: np.ndarray
-    boxes: np.ndarray
-    areas: np.ndarray
+class _Slice(NamedTuple):
+    number: int
+    shape: tuple[int, ...]
+    box: Box
+    area: int
 
 
 def measure(
@@ -63,7 +63,7 @@ def measure(
     for number, cause in enumerate(volume.unreadable, len(volume.files)):
         skip(number, cause)
 
-    def measure_block(block: Sequence[int]) -> list[_Part]:
+    def measure_block(block: Sequence[int]) -> list[_Slice]:
         by_shape: list[tuple[DarkMask, list[int]]] = []
         for index in block:
             try:
@@ -77,17 +77,18 @@ def measure(
             rule.add(by_shape[-1][0], image)
             by_shape[-1][1].append(index)
         return [
-            _Part(np.array(indices), np.array([mask.shape] * len(indices)), *rule.measure(mask))
+            _Slice(index, mask.shape, box, area)
             for mask, indices in by_shape
+            for index, box, area in zip(indices, *rule.measure(mask), strict=True)
         ]
 
     with mapper(threads) as map_blocks:
         count = len(volume.files)
         batches = blocks(range(count), min(SLICES, math.ceil(count / threads)))
-        parts = [part for found in map_blocks(measure_block, batches) for part in found]
-    if not parts:
+        slices = [each for found in map_blocks(measure_block, batches) for each in found]
+    if not slices:
         raise ScanError(f"no slice can be read; for example, {skipped[0]}")
-    indices, shapes, boxes, areas = map(np.concatenate, zip(*parts, strict=True))
+    indices, shapes, boxes, areas = map(np.array, zip(*slices, strict=True))
     small = small[indices] if skipped else small
     whole = np.stack([0 * shapes, shapes], axis=2).reshape(-1, 4)
     length, lungs = window_length(len(areas), params.alpha), None

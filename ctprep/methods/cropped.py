@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ctprep.errors import CtprepError
-from ctprep.geometry import Geometry
-from ctprep.grid import BoxGrid, Grid, Shape, Spacing, stacked
+from ctprep.geometry import Geometry, stacked
+from ctprep.grid import BoxGrid, Grid, Shape, Spacing
 from ctprep.methods.interpolation import interpolate
 from ctprep.params import Params
 from ctprep.support import windows

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ctprep.grid import Grid, stacked
+from ctprep.geometry import stacked
+from ctprep.grid import Grid
 from ctprep.methods.cavities import find_cavities, tissue_level, usual_levels
 from ctprep.methods.crop import QUALITY_SIDE, Measured
 from ctprep.methods.lungs import follow_lungs

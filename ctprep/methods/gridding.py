@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ctprep.errors import ScanError
-from ctprep.geometry import Geometry
-from ctprep.grid import Grid, PatientGrid, Shape, grid_from, stacked
+from ctprep.geometry import Geometry, stacked
+from ctprep.grid import Grid, PatientGrid, Shape, grid_from
 from ctprep.params import NATIVE, Params
 
 # From (z, y, x) to LPS: towards the feet, the back and the patient's left.

@@ -61,7 +61,7 @@ def _taps(at: np.ndarray, length: int, linear: bool) -> tuple[np.ndarray, ...]:
     """The neighbours on each side, the weight of the second, and whether `at` is in the volume."""
     at = at.round(7)  # so that a tie always goes the same way
     inside = (at >= -0.5) & (at < length - 0.5)
-    clamped = np.clip(at, 0, length - 1)
+    clamped = np.minimum(np.maximum(at, 0), length - 1)
     near = np.floor(clamped if linear else clamped + 0.5).astype(np.intp)
     return near, np.minimum(near + 1, length - 1), (clamped - near).astype(np.float32), inside
 
@@ -92,9 +92,9 @@ def _in_slice(
             found += (at(right) - found) * across
         return found
 
-    if as_grid:  # a row that serves several is interpolated once
-        needed, back = np.unique([top, bottom] if linear else [top], return_inverse=True)
-        found, *below = across_at(needed)[back.reshape(1 + linear, -1)]
+    if as_grid and linear:  # a row that serves several is interpolated once
+        needed, back = np.unique([top, bottom], return_inverse=True)
+        found, *below = across_at(needed)[back.reshape(2, -1)]
     else:
         found, *below = map(across_at, [top, bottom][: 1 + linear])
     if linear:

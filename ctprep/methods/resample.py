@@ -6,7 +6,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ctprep.grid import BoxGrid, Grid, stacked
+from ctprep.geometry import stacked
+from ctprep.grid import BoxGrid, Grid
 from ctprep.methods.crop import Measured, blocks, mapper
 from ctprep.methods.gridding import lattice_start, one_box
 from ctprep.methods.interpolation import bands, interpolate
@@ -21,6 +22,7 @@ MOST_DRIFT = 5e-4
 Slice = Callable[[int], np.ndarray]
 
 
+@lru_cache(maxsize=16)
 def air_in(window: Window) -> int:
     """The stored value of padding."""
     return AIR_HU if window == STORED_HU else int(HuScale().to_grey(np.array([AIR_HU]), window)[0])

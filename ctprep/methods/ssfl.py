@@ -1,8 +1,8 @@
 """SSFL++: a box and a lung area for each slice.
 
 Each rule works in parts, so that a slice is thresholded while it is still in the cache: `add` puts
-one uint8 slice into a mask from `new_mask`, and `measure` takes that mask. It returns boxes
-(slices, 4) as top, bottom, left, right with exclusive ends, and areas (slices,) in pixels.
+one uint8 slice into a mask from `new_mask`, and `measure` takes that mask. It returns each
+slice's box, and its area in pixels.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ctprep.methods.bitmask import DarkMask, extent, longest_run
+from ctprep.methods.bitmask import Box, DarkMask, extent, longest_run
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class MinimumRule:
     def add(self, mask: DarkMask, image: np.ndarray) -> None:
         mask.add(image, self.t)
 
-    def measure(self, mask: DarkMask) -> tuple[np.ndarray, np.ndarray]:
+    def measure(self, mask: DarkMask) -> tuple[list[Box], list[int]]:
         areas = mask.grown(self.k).hole_areas()
-        return np.hstack([*map(longest_run, mask.grown(2 * self.k).occupied)]), areas
+        return mask.grown(2 * self.k).boxes(longest_run), areas
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,6 @@ class MeanRule:
         )
         mask.add((sums >= self.t * side * side).view(np.uint8), 1)
 
-    def measure(self, mask: DarkMask) -> tuple[np.ndarray, np.ndarray]:
+    def measure(self, mask: DarkMask) -> tuple[list[Box], list[int]]:
         framed = mask.grown(1)
-        return np.hstack([*map(extent, framed.occupied)]), framed.hole_areas()
+        return framed.boxes(extent), framed.hole_areas()

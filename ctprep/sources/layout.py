@@ -31,6 +31,7 @@ class Fit(NamedTuple):
     is_of_file: bool = False  # whether the path is that of one slice
 
 
+@lru_cache(maxsize=1024)
 def unpacked_name(name: str) -> str:
     """The name of the folder that a zip, or one part of a download, stands for."""
     return without_zip(DRIVE_PART.sub("", name))
@@ -41,6 +42,8 @@ def _readings(folder: str) -> list[tuple[str, ...]]:
     """The levels of `folder`. A zip counts as a folder, or as no level at all."""
     names = folder.split("/") if folder else []
     plain = [*map(unpacked_name, names)]
+    if plain == names:
+        return [tuple(names)]
     zips = {i for i, name in enumerate(names) if name != plain[i]}
     doubled = {i for i in zips if plain[i + 1 : i + 2] == [plain[i]]}  # covid.zip/covid/
     readings = (

@@ -22,6 +22,7 @@ LABELS = "labels"  # OME-Zarr's word for masks
 RESERVED = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")  # on Windows
 LOCK = f"{INDEX}/writer.lock"
 KEY = re.compile(r"[a-z0-9_-]*[0-9a-f]{16}")
+SEAL = b'"ctprep_checksum":%d,'
 _ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
@@ -129,7 +130,7 @@ def _array_metadata(shard: Shard) -> bytes:
 def write_sealed(files: Files, folder: str, document: dict[str, Any]) -> None:
     """Write it with a checksum of the whole document among its attributes."""
     data = encode(document)  # once, since that is slow; its first key is "attributes"
-    sealed = data.replace(b":{", b':{"ctprep_checksum":%d,' % crc32c(data), 1)
+    sealed = data.replace(b":{", b":{" + SEAL % crc32c(data), 1)
     files.write(metadata_name(folder), [sealed])
 
 
@@ -138,9 +139,12 @@ def read_sealed(files: Files, folder: str) -> dict[str, Any]:
     data = files.read(name)
     try:
         document = json.loads(data)
-        if document["attributes"].pop("ctprep_checksum") == crc32c(encode(document)):
+        checksum = document["attributes"].pop("ctprep_checksum")
+        # Encoding is slow, and is needed only where the file is not as `write_sealed` leaves it.
+        as_sealed = data.replace(SEAL % checksum, b"", 1)
+        if checksum == crc32c(as_sealed) or checksum == crc32c(encode(document)):
             return dict(document["attributes"])
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         pass
     raise DocumentError(f"{files.path(name)} fails its checksum")
 

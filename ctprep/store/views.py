@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from ctprep.grid import Grid, stacked
+from ctprep.geometry import stacked
+from ctprep.grid import Grid
 from ctprep.methods import thumbnails
 from ctprep.store.records import Details
 

@@ -72,7 +72,7 @@ def test_fast_path_equals_the_oracle(fast, plain, images, k, t):
     for image in images:
         rule.add(mask, image)
     boxes, areas = rule.measure(mask)
-    assert list(zip(boxes.tolist(), areas, strict=True)) == [plain(i, k, t) for i in images]
+    assert list(zip(map(list, boxes), areas, strict=True)) == [plain(i, k, t) for i in images]
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=40), st.integers(1, 100))
