@@ -55,10 +55,13 @@ def rows(source: Dicom, out: Path) -> dict[str, Row]:
 )
 @click.option("--series", type=Path, multiple=True, help="A zip or folder of one patient's own.")
 @click.option("--slices", default=3000, help="The series are repeated up to this many slices.")
+@click.option("--length", default=0, help="Stretch every series to this many slices.")
 @options()
-def main(name: str, series: tuple[Path, ...], slices: int, work: Path | None, **plan: Any) -> None:
+def main(
+    name: str, series: tuple[Path, ...], slices: int, length: int, work: Path | None, **plan: Any
+) -> None:
     with folders(work) as (work, scratch):
-        source, out = Dicom.repeated(work, series or INPUTS[name], slices), scratch / "out"
+        source, out = Dicom.repeated(work, series or INPUTS[name], slices, length), scratch / "out"
         title = f"{len(source.series)} series of {len([*source.folder.iterdir()])} patients"
         compare(title, source.slices, rows(source, out), out, Plan(**plan))
 

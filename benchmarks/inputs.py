@@ -6,11 +6,13 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import imagecodecs
+import numpy as np
 import pydicom
 import SimpleITK
 from pydicom.encaps import encapsulate
@@ -67,10 +69,13 @@ class Dicom:
     folder: Path
 
     @classmethod
-    def repeated(cls, work: Path, sources: Sequence[Path], slices: int) -> "Dicom":
-        """Each source is repeated equally often, until there are at least `slices`."""
-        folder = work / f"{label(sources)}-{slices}" / "dicom"
-        return cls(kept(folder, partial(_write_copies, sources, slices)))
+    def repeated(cls, work: Path, sources: Sequence[Path], slices: int, length: int = 0) -> "Dicom":
+        """Each source is repeated equally often, until there are at least `slices`.
+
+        With `length`, every series is stretched to that many slices.
+        """
+        folder = work / f"{label(sources)}-{slices}{f'-of-{length}' * bool(length)}" / "dicom"
+        return cls(kept(folder, partial(_write_copies, sources, slices, length)))
 
     @property
     def series(self) -> list[Path]:
@@ -112,12 +117,26 @@ class Dicom:
         return kept(self.folder.with_name(name), write)
 
 
-def _write_copies(sources: Sequence[Path], slices: int, folder: Path) -> None:
+def _stretched(series: Series, length: int) -> Series:
+    """Slices are repeated, and spread evenly between the series' two ends."""
+    ordered = sorted(series, key=lambda image: float(image.ImagePositionPatient[2]))
+    ends = (float(ordered[end].ImagePositionPatient[2]) for end in (0, -1))
+    result = [deepcopy(ordered[number * len(series) // length]) for number in range(length)]
+    for number, z in enumerate(np.linspace(*ends, length).round(4).tolist()):
+        image = result[number]
+        image.ImagePositionPatient[2] = image.SliceLocation = z
+        image.InstanceNumber = number + 1
+    return result
+
+
+def _write_copies(sources: Sequence[Path], slices: int, length: int, folder: Path) -> None:
     """Each copy is another patient's, so that each costs a slow digest.
 
     pydicom writes back the bytes of the elements that are not touched, private ones included.
     """
     patients = [read_patient(source) for source in sources]
+    if length:
+        patients = [[_stretched(series, length) for series in patient] for patient in patients]
     copies = -(-slices // sum(len(series) for patient in patients for series in patient))
     for copy in range(copies):
         for source, patient in enumerate(patients):

@@ -230,11 +230,12 @@ def _multiplier(scale: HuScale, dtype: np.dtype, window: Window) -> Converter | 
     values, gain = _every_value(dtype), 255 / (window[1] - window[0])
     table = _look_up(replace(scale, bits=None), dtype, window)(values, None)
     black = values[table == 0].max(initial=values.min())
-    bounds = np.array([black, values.max()], dtype)
+    bounds, may_be_below = np.array([black, values.max()], dtype), black > values.min()
 
     def multiply(values: np.ndarray, out: np.ndarray | None) -> np.ndarray:
         offset = (scale.intercept - window[0]) * gain
-        return cv2.convertScaleAbs(values.clip(*bounds), out, scale.slope * gain, offset)
+        in_window = values.clip(*bounds) if may_be_below else values
+        return cv2.convertScaleAbs(in_window, out, scale.slope * gain, offset)
 
     return multiply if np.array_equal(multiply(values, None), table) else None
 

@@ -85,7 +85,8 @@ def crop(
 
         _require_mask(params.crop_to, found)
         ids = ids and ids.including(found.recipe)
-        stored, incomplete = ({}, set()) if afresh else (past.entries, state.incomplete())
+        stored = {} if afresh else past.entries
+        incomplete = state.incomplete([stored[s.id] for s in found.scans if s.id in stored])
         plan = make_plan(found, stored, incomplete, ids.aliases() if ids else None)
         summary = summary_of(os.fspath(store), found, plan, past, root, afresh=afresh)
         changing = {each.described["id"] for each in plan.crop} | {entry.id for entry in plan.amend}

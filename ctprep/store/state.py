@@ -1,5 +1,6 @@
 """All that a store says of itself, before a run changes anything."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ from ctprep.store import layout
 from ctprep.store.catalog import Catalog, read_catalog
 from ctprep.store.files import Files
 from ctprep.store.recipe_file import recipe_if_intact
-from ctprep.store.records import Root
+from ctprep.store.records import Entry, Root
 from ctprep.store.root import read_root
 
 
@@ -29,11 +30,10 @@ class StoreState:
             return cls(files)
         return cls(files, *stored, read_catalog(files), *recipe_if_intact(files))
 
-    def incomplete(self) -> set[str]:
-        """Ids of the scans whose files have been deleted or cut short since they were stored."""
+    def incomplete(self, entries: Collection[Entry]) -> set[str]:
+        """Ids of those whose files have been deleted or cut short since they were stored."""
         if self.root is None:
             return set()
-        entries = self.catalog.entries.values()
         lengths: dict[str, tuple[str, int | None]] = {}  # file to its scan, and its right length
         for entry in entries:
             shards = layout.shards(entry, self.root.params)
