@@ -184,6 +184,14 @@ def test_a_loss_that_is_not_finite_stops_the_run(phantom_store):
     assert not list(Path("runs/e2d").glob("*.safetensors"))
 
 
+# A process group that outlives Python aborts the process, but only now and then.
+E2D_TELLING_OF_ITS_GROUP = """
+import atexit, runpy, torch
+atexit.register(lambda: print(f"In a group: {torch.distributed.is_initialized()}."))
+runpy.run_module("train.e2d", run_name="__main__")
+"""
+
+
 def test_two_processes_validate_each_scan_once(phantom_store):
     Path("exclude.csv").write_text("scan,reason\nval/covid/ct_scan_0,to leave an odd number")
     crop(phantom_store.with_name("data"), exclude="exclude.csv")
@@ -196,14 +204,16 @@ def test_two_processes_validate_each_scan_once(phantom_store):
         "--local-addr",
         "127.0.0.1",
     ]
+    Path("e2d.py").write_text(E2D_TELLING_OF_ITS_GROUP)
     result = subprocess.run(
-        [*torchrun, *local, "-m", "train.e2d", *flags(CPU | {"epochs": 2})],
+        [*torchrun, *local, "e2d.py", *flags(CPU | {"epochs": 2})],
         env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
         capture_output=True,
         encoding="utf-8",
         timeout=300,
     )
     assert result.returncode == 0, result.stderr
+    assert result.stdout.count("In a group: False.") == 2
     assert result.stdout.count("Scan macro F1") == 1 and os.listdir("runs") == ["e2d"]
     rows, alone = (
         read_csv("runs/e2d/predictions.csv"),

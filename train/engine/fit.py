@@ -14,7 +14,7 @@ import ctprep
 from ctprep.support.atomic import write_atomically
 from ctprep.support.progress import say
 from train.data.split import Split, make_split
-from train.engine.hardware import missing_for_compiling, on_first_process
+from train.engine.hardware import leaving_group_at_exit, missing_for_compiling, on_first_process
 from train.engine.loop import History, predict_with_best, train_fold
 from train.engine.step import make_accelerator
 from train.engine.tracking import require_trackers
@@ -75,7 +75,7 @@ def fit(
         if progress and accelerator.is_main_process:
             say(message)
 
-    with ExitStack() as locks:
+    with leaving_group_at_exit(), ExitStack() as locks:
         claim = destination.claim if out or overwrite else destination.claim_numbered
         run = on_first_process(lambda: claim(wanted, seen, locks, overwrite))
         run = replace(run, factory=factory)  # afterwards, as it may not pickle

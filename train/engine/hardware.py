@@ -1,5 +1,7 @@
 """The device, and the processes that torchrun may have started."""
 
+import atexit
+import gc
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -51,9 +53,30 @@ def is_first_process() -> bool:
     return int(os.environ.get("RANK", 0)) == 0
 
 
+def _is_in_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+@contextmanager
+def leaving_group_at_exit() -> Iterator[None]:
+    """Gloo's threads abort the process if they free a tensor while Python is shutting down.
+
+    After an error the group is left as it is, since closing it could wait for the other processes.
+    """
+    atexit.unregister(_leave_group)
+    yield
+    atexit.register(_leave_group)
+
+
+def _leave_group() -> None:
+    if _is_in_group():
+        gc.collect()  # the wrapped model holds the group, whose threads end only when it is freed
+        torch.distributed.destroy_process_group()
+
+
 def on_first_process(function: Callable[[], T]) -> T:
     """Run `function` once, and give every process its result or its error."""
-    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+    if not _is_in_group():
         return function()
     outcome: list = [None]
     if is_first_process():
