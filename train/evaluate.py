@@ -70,7 +70,7 @@ def evaluate(
         )
 
     # A retired scan still links its patient's other scans to a copy that trained.
-    everything = [*opened, *opened.retired.values()]
+    everything = opened.with_retired()
     patients = ctprep.patient_groups(everything)
     wanted = {patients[scan.id] for scan in scans}
     related = [scan for scan in everything if patients[scan.id] in wanted]

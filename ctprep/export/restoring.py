@@ -15,7 +15,6 @@ from ctprep.export.predictions import listed, read_prediction, without_suffix
 from ctprep.export.source_grid import SourceGrid, source_grid
 from ctprep.export.summary import Summary
 from ctprep.export.survey import version_of
-from ctprep.quality.patients import with_retired
 from ctprep.store import reader
 from ctprep.store.layout import digest
 from ctprep.store.location import Location
@@ -58,7 +57,7 @@ def restore(
 
 def _matched(store: Store, root: Path, target: Path, summary: Summary) -> dict[str, Scan]:
     """The scan of each prediction. The other files enter `summary`."""
-    paths, matcher = list(listed(root, target)), Matcher(with_retired(store))
+    paths, matcher = list(listed(root, target)), Matcher(store.with_retired())
     found = {path: matcher.scan_of(f"{root.name}/{path}") for path in paths if without_suffix(path)}
     scans = {path: scan for path, scan in found.items() if scan is not None}
     if not scans:

@@ -55,17 +55,17 @@ class _Piece(NamedTuple):
 
 def gather(planes: Iterable[np.ndarray]) -> Block:
     """The block of some planes of one size, in the smallest integer type that holds it."""
+    import cv2
+
     pieces: list[_Piece] = []
     shape: tuple[int, ...] = (0, 0, 0)
     for index, plane in enumerate(planes):
         shape = (index + 1, *plane.shape)
-        # With bytes, max() is several times as fast as any().
         marked = plane if plane.dtype == np.uint8 else (plane != 0).view(np.uint8)
-        if marked.max():
-            rows = np.flatnonzero(marked.max(axis=1))[[0, -1]] + [0, 1]
-            columns = np.flatnonzero(marked[slice(*rows)].max(axis=0))[[0, -1]] + [0, 1]
-            labels = _labels(plane[slice(*rows), slice(*columns)])
-            pieces.append(_Piece.of(np.array([index, rows[0], columns[0]]), labels[None]))
+        left, top, width, height = cv2.boundingRect(marked)
+        if width:
+            labels = _labels(plane[top : top + height, left : left + width])
+            pieces.append(_Piece.of(np.array([index, top, left]), labels[None]))
     if not pieces:
         return Block(np.zeros((0, 0, 0), np.uint8), (0, 0, 0), shape)
     first = np.min([piece.start for piece in pieces], axis=0)

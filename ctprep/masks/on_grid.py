@@ -17,7 +17,8 @@ class GridMask:
     def __init__(self, mask: SourceMask, indices: np.ndarray, grid: Grid) -> None:
         self._mask, self._grid = mask, grid
         self._rows = (indices - mask.corner[0]).tolist()  # of the block, for each source slice
-        low, high = (int(f(mask.block, initial=0)) for f in (np.min, np.max))
+        low = int(mask.block.min(initial=0)) if mask.block.dtype.kind == "i" else 0
+        high = int(mask.block.max(initial=0))
         self.dtype = np.result_type(np.min_scalar_type(low), np.min_scalar_type(high))
         self._is_binary = (low, high) == (0, 1)
         self._stored: set[int] = set()
@@ -64,7 +65,7 @@ class GridMask:
 
     def lost_labels(self) -> tuple[list[int], bool]:
         """Once `slices` has ended: the values that no stored voxel has, and whether that is all."""
-        labels = set().union(*map(self._labels, self._mask.block))
+        labels = {1} if self._is_binary else set().union(*map(self._labels, self._mask.block))
         return sorted(labels - self._stored), not self._stored
 
     def _reach(self) -> list[slice]:
@@ -89,12 +90,13 @@ class GridMask:
         _, rows, columns = self._mask.block.shape
         ends = np.ix_([*range(len(self._rows))], [top, top + rows - 1], [left, left + columns - 1])
         is_inside = np.asarray(grid.holds(grid.from_source(stacked(*ends))).all(axis=(1, 2)))
+        by_row = [int(np.count_nonzero(image)) for image in self._mask.block]
         counts, kept = np.zeros(len(self._rows)), 0
-        for number in range(len(self._rows)):
+        for number, row in enumerate(self._rows):
             if (image := self._marked(number)) is not None:
-                counts[number] = count = int(np.count_nonzero(image))
+                counts[number] = count = by_row[row]
                 kept += count if is_inside[number] or not count else self._kept(number, image)
-        voxels = int(np.count_nonzero(self._mask.block))
+        voxels = sum(by_row)
         cut = 1 - (1 - self._mask.outside) * (kept / voxels if voxels else 1)
         return {"voxels": voxels, "millilitres": _millilitres(counts, grid.geometry), "cut": cut}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ctprep.params import Params
 from ctprep.quality.duplicates import find_duplicates
-from ctprep.quality.patients import patient_groups, with_retired
+from ctprep.quality.patients import patient_groups
 from ctprep.quality.shortcuts import find_shortcuts
 from ctprep.store.reader import Store
 from ctprep.store.scan import Scan
@@ -81,7 +81,7 @@ def advice_for(store: Store) -> dict[str, str]:
 def check(store: Store) -> list[Finding]:
     """What is wrong with a store's scans, the gravest first. No source is read."""
     scans = list(store)
-    copies = find_duplicates(with_retired(store))
+    copies = find_duplicates(store.with_retired())
     in_use = ([scan_id for scan_id in ids if scan_id in store] for ids in copies)
     duplicates = [ids for ids in in_use if len(ids) > 1]
     patients = defaultdict(list)

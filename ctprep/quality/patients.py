@@ -12,10 +12,6 @@ from ctprep.store.scan import Scan
 from ctprep.support.groups import Groups
 
 
-def with_retired(store: Store) -> list[Scan]:
-    return [*store, *store.retired.values()]
-
-
 def patient_groups(
     scans: Iterable[Scan], duplicates: list[list[str]] | None = None
 ) -> dict[str, str]:
@@ -24,7 +20,7 @@ def patient_groups(
     A store's retired scans get no name, but still show that two patients are one.
     """
     asked = list(scans)
-    scans, groups = with_retired(scans) if isinstance(scans, Store) else asked, Groups()
+    scans, groups = scans.with_retired() if isinstance(scans, Store) else asked, Groups()
     patients = {scan.id: scan.patient for scan in scans}
     spellings: dict[str, str] = {}
     for entry in (scan.entry for scan in scans if scan.entry.patient):

@@ -38,6 +38,10 @@ class Store:
     def retired(self) -> dict[str, Scan]:
         return {scan.id: scan for scan in self._listed(in_use=False)}
 
+    def with_retired(self) -> list[Scan]:
+        """The scans in use, and then the retired ones."""
+        return [*self, *self.retired.values()]
+
     @cached_property
     def _in_order(self) -> list[Scan]:
         return list(self._listed(in_use=True))

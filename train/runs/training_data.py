@@ -142,5 +142,5 @@ def _sketches(run: Run, store: Store) -> Sketches:
         with suppress(CtprepError, OSError):
             stores.append(ctprep.open(run.store))
     wanted = {row["content"] for row in run.split_rows}
-    scans = (scan for each in stores for scan in (*each.retired.values(), *each))
+    scans = (scan for each in stores for scan in each.with_retired())
     return Sketches.of(scan for scan in scans if scan.entry.content in wanted)
