@@ -1,6 +1,7 @@
 import gc
 import locale
 import os
+import signal
 import sys
 from functools import cache
 
@@ -101,6 +102,8 @@ def pytest_collection_finish():
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if "PYTEST_XDIST_WORKER" in os.environ:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # the other cores run other tests
 

@@ -14,6 +14,7 @@ from ctprep.methods.orientation_flags import orientation_flags
 from ctprep.methods.sample import Sample, evenly
 from ctprep.methods.sequence import MANY_SLICES, disorder_flags, jump_flags
 from ctprep.methods.thumbnails import shrink
+from ctprep.methods.trachea import shows_trachea
 from ctprep.support.text import counted, some_of
 from ctprep.volume import Volume
 
@@ -76,7 +77,7 @@ def _pixel_flags(measured: Measured, volume: Volume) -> dict[str, str]:
     rows = evenly(*measured.window, WINDOW_SAMPLE)
     may_lack_lung = is_judged and flags.keys().isdisjoint(PREPARED)
     if may_lack_lung and not measured.lungs_found and not _has_lung(sample, rows):
-        flags["no-lung"] = "no lung was found"
+        flags |= _without_lung(sample)
     elif (cut := _lung_cut(measured, rows, sample.level)) > MOST_LUNG_CUT:
         flags["box-cuts-lung"] = (
             f"about {cut:.0%} of the lung on the kept slices is outside the box"
@@ -102,6 +103,14 @@ def _has_lung(sample: Sample, rows: list[int]) -> bool:
         if any(map(_holds_some_lung, tries)):
             return True
     return False
+
+
+def _without_lung(sample: Sample) -> dict[str, str]:
+    """The sickest patients have no air in their lungs either, and they must stay in training."""
+    images = shrink(sample.small[evenly(0, len(sample.small), LUNG_SEARCH_SLICES)], QUALITY_SIDE)
+    if shows_trachea(cavities_by_slice(images, sample.level)):
+        return {"solid-lung": "it shows a trachea, but almost no lung that holds air"}
+    return {"no-lung": "no lung was found"}
 
 
 def _holds_some_lung(cavities: Cavities) -> bool:

@@ -23,6 +23,8 @@ ADVICE = {
     "non-axial": "Export the axial series, or exclude it. The trainer does not train on it.",
     "no-lung": "Look at it in `ctprep report`, and exclude it if it is no chest CT. The trainer "
     "does not train on it.",
+    "solid-lung": "Look at it in `ctprep report`, and exclude it if it is no chest CT. The trainer "
+    "uses it. SSFL++ chooses its slices by their air, so crop it with --method lungs or --alpha 1.",
     "inverted": "Export the slices again, with air dark and bone bright.",
     "orientation": "Look at it in `ctprep report`: the front should be at the top, and the first "
     "slice nearest the head. --orientation turns all scans of a SOURCE; to turn only some, add "

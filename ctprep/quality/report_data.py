@@ -19,7 +19,7 @@ MISSING = {
     "crop again.",
 }
 EXCLUDED = {"excluded": "These are left out of the statistics and of training."}
-NOT_SEARCHED_FOR_CUTS = ("no-lung", "non-axial", "inverted", "masked")
+NOT_SEARCHED_FOR_CUTS = ("no-lung", "solid-lung", "non-axial", "inverted", "masked")
 STAMP_LENGTH = 6
 
 

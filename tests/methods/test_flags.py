@@ -8,6 +8,7 @@ import SimpleITK
 from dicom_files import grey
 from helpers import SHARED, assert_same, crop, cropped, only_scan, run, write_stack
 from PIL import Image
+from scipy import ndimage
 
 import ctprep
 from ctprep.methods.crop import measure
@@ -61,6 +62,22 @@ def consolidated(volume, share):
         body = cv2.drawContours(np.zeros_like(image), outlines, -1, 1, cv2.FILLED).view(bool)
         body[: int(np.quantile(rows, 1 - share))] = False
         image[body] = image[body].clip(165)
+    return dense
+
+
+def solid(volume):
+    """With soft tissue in all that the body encloses, but for small holes near its midline."""
+    dense = volume.copy()
+    for image in dense:
+        parts = ndimage.label(ndimage.binary_fill_holes(image > 150))[0]
+        body = parts == np.bincount(parts.ravel())[1:].argmax() + 1
+        columns = np.flatnonzero(body.any(axis=0))
+        holes = ndimage.label(body & (image < 150))[0]
+        for number, (down, across) in enumerate(ndimage.find_objects(holes), 1):
+            off_midline = abs((across.start + across.stop) / 2 - columns.mean())
+            size = max(down.stop - down.start, across.stop - across.start)
+            if max(size, off_midline) > np.ptp(columns) / 10:
+                image[holes == number] = 195
     return dense
 
 
@@ -186,6 +203,14 @@ def test_abdomen_and_thighs_have_no_lung_but_dense_lung_counts(chests):
     hazy = CLEAN.copy()
     hazy[LUNGS] = 145  # −300 HU
     assert unfit(hazy) == []
+
+
+def test_a_chest_with_no_air_but_its_trachea_still_trains(chests, real):
+    for name in ("4d-lung-113", "lidc-0001", "petct-a0001-sharp", "petct-a0002-smooth"):
+        assert list(flags(solid(resized(real(name), 256)))) == ["solid-lung"], name
+    body = chests["thca-whole-body"]  # the rectum is a tube of air too
+    for part in (body[130:], body[180:240], body[205:240], chests["4d-lung-113"][70:]):
+        assert "solid-lung" not in flags(part)
 
 
 @pytest.mark.parametrize("window", [(-1000, 1000), (-1024, 3071), (-160, 240)])
