@@ -27,6 +27,10 @@ def discover(source="data", **options):
     return find_scans(contents, ReadOptions(**options))
 
 
+def found(source="data"):
+    return {scan.id: scan for scan in discover(source).scans}
+
+
 def fields(source="data", anonymous=False, **options):
     scans = discover(source, **options).scans
     source = os.path.abspath(source)

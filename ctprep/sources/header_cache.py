@@ -10,7 +10,7 @@ from isal.igzip_lib import IsalError
 
 from ctprep.support.spool import Parcel, pack
 
-FIRST_LINE = b'{"version": 6}'  # raise it when parsing changes
+FIRST_LINE = b'{"version": 7}'  # raise it when parsing changes
 PART_BYTES = 2**19  # on average, before compression
 
 

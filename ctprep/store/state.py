@@ -40,6 +40,7 @@ class StoreState:
             for shard in shards:
                 right = entry.sizes.get(layout.below_scan(shard), shard.plain_size)
                 lengths[shard.name] = (entry.id, right)
+                lengths[layout.metadata_name(shard.array)] = (entry.id, None)
             lengths[layout.metadata_name(shards[0].array.rpartition("/")[0])] = (entry.id, None)
         found = zip(lengths.values(), self.files.sizes(list(lengths)), strict=True)
         cut = {name for (name, right), size in found if not size or right not in (None, size)}

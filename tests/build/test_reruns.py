@@ -108,12 +108,13 @@ def test_a_moved_source_is_not_cropped_again(dataset):
 
 
 def test_a_rerun_replaces_deleted_and_cut_scans(dataset):
-    first, second, third, _ = cropped()
+    first, second, third, fourth = cropped()
     before = contents("data.zarr")
     shutil.rmtree(first.path)
     Path(second.path, "0/c.0.0.0").write_bytes(b"short")
     Path(third.path, "zarr.json").unlink()
-    assert crop().cropped == 3
+    Path(fourth.path, "thumbnails/zarr.json").write_bytes(b"")
+    assert crop().cropped == 4
     assert contents("data.zarr") == before
 
 

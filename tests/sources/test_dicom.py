@@ -244,9 +244,10 @@ def test_acquisitions_that_alternate_within_one_pass_stay_together():
     assert_is_clean(only_scan())
 
 
-def test_a_slice_of_zeros_without_a_suffix_fails_its_scan():
-    (save("data/scan", series(), "IM{}") / "IM9").write_bytes(bytes(9000))
-    assert "IM9 is empty or is not DICOM" in only_failure()
+@pytest.mark.parametrize("name", ["IM{}", "{}00A", "IM{}.img", "{}.dicom"])
+def test_a_slice_of_zeros_without_the_usual_suffix_fails_its_scan(name):
+    (save("data/scan", series(), name) / name.format(9)).write_bytes(bytes(9000))
+    assert f"{name.format(9)} is empty or is not DICOM" in only_failure()
 
 
 def test_a_missing_slice_and_tilt_are_flagged_and_jitter_is_not():

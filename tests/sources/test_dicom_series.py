@@ -18,24 +18,15 @@ from dicom_files import (
 )
 from helpers import assert_same, crop, cropped, only_failure, only_scan
 from pydicom import uid
+from source_trees import found
 
 import ctprep
 from ctprep.identity import patient_digest, uid_digest
-from ctprep.params import ReadOptions
-from ctprep.sources.contents import read_contents
-from ctprep.sources.discovery import find_scans
 from ctprep.sources.folder import Folder
-from ctprep.sources.header_cache import HeaderCache
-from ctprep.support.workers import Workers
 
 OTHER = grey(hounsfield(1))
 BLANK = dict.fromkeys(["SeriesInstanceUID", "StudyInstanceUID"], "")
 NOBODY = {"PatientID": "Anonymous"}
-
-
-def found(source="data"):
-    contents = read_contents(source, HeaderCache(), Workers(1))
-    return {scan.id: scan for scan in find_scans(contents, ReadOptions()).scans}
 
 
 def shifted(datasets, millimetres):

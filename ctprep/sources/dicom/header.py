@@ -1,5 +1,6 @@
 """Parsing any file's header with pydicom, without its pixels."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import IO, BinaryIO, cast
@@ -28,6 +29,9 @@ FRAME_GROUPS = (
 
 # Pixel Data, its two floating-point forms, and contours.
 BULK_DATA = {0x7FE00010, 0x7FE00009, 0x7FE00008, ROI_CONTOURS}
+SUFFIXES = (".dcm", ".dicom", ".ima")
+# A number with no other suffix, such as IM12, 0000000A or IM12.img; or a UID.
+LIKE_A_SLICE = re.compile(r"(?i)\d[0-9a-f]*(\.img)?$")
 
 
 def parse_header(file: IO[bytes]) -> pydicom.FileDataset:
@@ -43,7 +47,7 @@ def read_slices(file: IO[bytes], name: str) -> list[Header] | Structures | str:
     is_marked = start[128:] == b"DICM"
     # Without a preamble, a file starts with an element of group 2 or 8.
     if not is_marked and start[:2] not in (b"\2\0", b"\10\0", b"\0\10"):
-        if name.lower().endswith((".dcm", ".ima")) or (not any(start) and name[-1].isdigit()):
+        if name.lower().endswith(SUFFIXES) or (not any(start) and LIKE_A_SLICE.search(name)):
             raise BadSliceError(f"{name} is empty or is not DICOM")
         return NOT_DICOM
     file.seek(0)

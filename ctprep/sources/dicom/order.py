@@ -1,9 +1,7 @@
-"""Where slices lie along the body, and which of them make one pass of the scanner."""
+"""Where slices lie along the body, and whether some parts fit together."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
@@ -79,56 +77,3 @@ def are_one_pass(parts: Sequence[Sequence[Slice]]) -> bool:
     steps = np.sign(np.diff([slices[index].header.instance_number for index in order]))
     follow_one_another = seams.sum() == len(parts) - 1
     return uneven.mean() <= MOST_UNEVEN_SEAMS and (follow_one_another or len(set(steps)) == 1)
-
-
-def passes(slices: list[Slice]) -> list[list[Slice]]:
-    """Split passes that cover the same stretch of the body; join those that follow one another.
-
-    Each is head first. A few stray images at levels that are taken already are in none.
-    """
-    slices = sorted(slices, key=lambda s: (s.header.phase, is_lossy(s), s.header.instance_number))
-    depth_of = depths(slices).tolist()
-    distinct = sorted(set(depth_of), reverse=True)
-    level_of = {distinct[0]: 0}
-    for above, depth in pairwise(distinct):
-        level_of[depth] = level_of[above] + (above - depth > SAME_POSITION_MM)
-
-    levels = [level_of[depth] for depth in depth_of]
-    if len(set(levels)) == len(slices):
-        by_level = [each for _, each in sorted(zip(levels, slices, strict=True))]
-        steps = np.diff([each.header.instance_number for each in by_level])
-        if (steps > 0).all() or (steps < 0).all():
-            return [by_level]  # one pass, however its acquisitions are numbered
-
-    # A run has at most one slice a level, all of one acquisition.
-    runs: dict[Hashable, dict[int, Slice]] = defaultdict(dict)
-    taken: Counter[Hashable] = Counter()
-    for each, level in zip(slices, levels, strict=True):
-        phase = each.header.phase
-        runs[phase, taken[phase, level]][level] = each
-        taken[phase, level] += 1
-
-    phases: list[dict[int, Slice]] = []
-    for run in runs.values():
-        phase_with_room = next((phase for phase in phases if not _overlap(run, phase)), None)
-        if phase_with_room is None:
-            phases.append(run)
-        else:
-            phase_with_room |= run | phase_with_room
-    longest = max(phases, key=len)
-    kept = [
-        phase
-        for phase in phases
-        if phase is longest
-        or len(phase) >= max(2, len(longest) / 4)
-        or not phase.keys() <= longest.keys()
-    ]
-    return [[phase[level] for level in sorted(phase)] for phase in kept]
-
-
-def _overlap(run: dict[int, Slice], phase: dict[int, Slice]) -> bool:
-    """A few shared slices at a seam are no second pass."""
-    if len(run) == 1:
-        return run.keys() <= phase.keys()
-    low, high = min(phase), max(phase)
-    return sum(low <= level <= high for level in run) > min(len(run), len(phase)) / 4

@@ -116,6 +116,9 @@ class Slice(NamedTuple):
     def tags(self) -> SharedTags:
         return self.header.tags
 
+    def with_tags(self, tags: SharedTags) -> "Slice":
+        return self._replace(header=self.header._replace(tags=tags))
+
 
 def pack_slices(slices: Iterable[Slice]) -> bytes:
     """As plain tuples, which are pickled several times as fast."""

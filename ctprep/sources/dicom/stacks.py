@@ -13,8 +13,8 @@ from ctprep.sources.dicom.order import (
     directions,
     is_lossy,
     ordered_by,
-    passes,
 )
+from ctprep.sources.dicom.passes import may_be_shuffled, passes
 from ctprep.sources.dicom.records import LOCALIZER, Slice, grouped
 from ctprep.sources.orientation import MOST_TILT_DEGREES, tilt_degrees
 from ctprep.sources.scan import Skipped
@@ -34,7 +34,8 @@ class Stack(NamedTuple):
 def find_stacks(series: list[Slice]) -> Iterator[Stack | Skipped]:
     images = by_image(series)
     yield from (Skipped(COPIES, copy.path) for files in images for copy in files[1:])
-    planes = [(_problem(plane), plane) for plane in _by_plane([best for best, *_ in images])]
+    distinct = _with_lost_orientation([best for best, *_ in images])
+    planes = [(_problem(plane), plane) for plane in _by_plane(distinct)]
     planes.sort(key=lambda each: (bool(each[0]), -len(each[1])))
     largest, has_stack = max(len(plane) for _, plane in planes), False
     for problem, plane in planes:
@@ -42,10 +43,15 @@ def find_stacks(series: list[Slice]) -> Iterator[Stack | Skipped]:
             yield Skipped(LOCALIZER, plane[0].path, len(plane))
             continue
         has_stack = True
+        found = [] if problem else passes(plane)
+        if may_be_shuffled(found):
+            problem = (
+                f"{plane[0].path} lies among several passes with the same positions and numbers, "
+                "which nothing tells apart; give each pass a folder of its own"
+            )
         if problem:
             yield Stack(plane, problem=problem)
             continue
-        found = passes(plane)
         longest, repeats = max(found, key=len), len(plane) - sum(map(len, found))
         yield from (Stack(slices, repeats if slices is longest else 0) for slices in found)
 
@@ -82,6 +88,17 @@ def by_image(slices: list[Slice]) -> list[list[Slice]]:
         best = files[0].header.pixel_crc
         images += grouped(files, lambda each: each.header.pixel_crc or best)  # noqa: B023
     return images
+
+
+def _with_lost_orientation(series: list[Slice]) -> list[Slice]:
+    """Slices that lack an orientation take that of the others, if they fit in among them."""
+    having = [each for each in series if each.tags.orientation]
+    lacking = [each for each in series if not each.tags.orientation]
+    is_placed = all(each.header.position for each in lacking)
+    if not (having and lacking and is_placed and are_one_pass([having, lacking])):
+        return series
+    orientation = having[0].tags.orientation
+    return having + [s.with_tags(s.tags._replace(orientation=orientation)) for s in lacking]
 
 
 def _by_plane(series: list[Slice]) -> list[list[Slice]]:

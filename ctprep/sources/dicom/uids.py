@@ -29,11 +29,11 @@ def by_uid(slices: list[Slice], link: Link) -> tuple[list[list[Slice]], list[lis
     def series_of(each: Slice) -> Hashable:
         tags = each.header.tags
         unnamed = (tags.number, tags.kernel) if tags.series == BLANK else None
-        return tags.series, tags.study, tags.patient, unnamed
+        return tags.series, tags.study, unnamed
 
     whole: list[list[Slice]] = []
     single: list[list[Slice]] = []
-    for series in grouped(slices, series_of):
+    for series in (own for alike in grouped(slices, series_of) for own in _by_patient(alike)):
         places = set(map(place, series))
         (single if len(places) == 1 and series[0].tags.series != BLANK else whole).append(series)
     left: list[list[Slice]] = []
@@ -45,6 +45,20 @@ def by_uid(slices: list[Slice], link: Link) -> tuple[list[list[Slice]], list[lis
         else:
             whole += group
     return whole, left
+
+
+def _by_patient(series: list[Slice]) -> list[list[Slice]]:
+    """Slices that lack only the birth date stay with the others, if they fit in among them."""
+    parts = grouped(series, lambda each: each.tags.patient)
+    dated = [part[0].tags for part in parts if part[0].tags.has_birth_date]
+    if (
+        (len(parts), len(dated)) != (2, 1)
+        or series[0].tags.series == BLANK
+        or not are_one_pass(parts)
+    ):
+        return parts
+    patient = dated[0].patient
+    return [[s.with_tags(s.tags._replace(patient=patient, has_birth_date=True)) for s in series]]
 
 
 def place(each: Slice) -> Hashable:
@@ -75,8 +89,7 @@ def _keeping(link: Link, each: Slice) -> Slice:
     """The slice as if it had only the UID that links it."""
     series = each.tags.series if link == "series" else BLANK
     study = each.tags.study if link == "study" else series
-    tags = each.tags._replace(series=series).in_study(study)
-    return each._replace(header=each.header._replace(tags=tags))
+    return each.with_tags(each.tags._replace(series=series).in_study(study))
 
 
 def rivals(series: list[Slice]) -> list[list[Slice]]:
