@@ -10,6 +10,7 @@ from ctprep.errors import CtprepError
 from ctprep.masks.listing import MaskFile, list_masks, location_of, on_disk
 from ctprep.masks.names import path_key, says_mask
 from ctprep.masks.pairing import pair_by_name
+from ctprep.masks.segments import other_numberings
 from ctprep.metadata.mask_column import mask_locations
 from ctprep.metadata.mask_options import CLEAR, default_name
 from ctprep.metadata.recipe import HIDDEN_PATH, MaskSet, Recipe
@@ -77,6 +78,8 @@ class MaskFinder:
             found = {i: own for i, own in found.items() if masks.name not in stated.get(i, ())}
             for scan_id, (first, *_) in found.items():
                 paired.masks[scan_id][masks.name] = first
+            named = {i: own[masks.name] for i, own in paired.masks.items() if masks.name in own}
+            paired.problems |= other_numberings({i: named[i] for i in named if i in self._in_use})
             paired.problems |= _ambiguities(masks, found, self._in_use)
             paired_files = {file.location for own in found.values() for file in own}
             spare = [

@@ -1,6 +1,7 @@
 """One scan, from its source files into the store."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ctprep.build.plan import ScanToCrop
 from ctprep.build.reading import read_and_measure
 from ctprep.errors import ScanError
+from ctprep.masks.annotations import Point
 from ctprep.masks.crop_to import cropped_to
 from ctprep.masks.on_grid import GridMask
 from ctprep.methods import thumbnails
@@ -18,6 +20,7 @@ from ctprep.methods.in_memory import MeasuredScan
 from ctprep.store.files import Files
 from ctprep.store.records import Details, Entry, Root
 from ctprep.store.writer import ScanCommit
+from ctprep.support.text import counted
 
 MOST_LABELS_NAMED = 5
 
@@ -55,7 +58,8 @@ class StoreScan:
         commit = ScanCommit(self.files, params, entry)
         commit.write([scan.all_slices(threads), small, *(masks[n].slices() for n in sorted(masks))])
         details = _details(task, scan, flags, anonymous=self.root.anonymous)
-        entry = commit.finish(details, scan.grid, flags | _mask_flags(entry, masks))
+        flags |= _mask_flags(entry, masks) | _point_flags(annotations.points, scan)
+        entry = commit.finish(details, scan.grid, flags)
         volume.release()
         return entry
 
@@ -132,3 +136,15 @@ def _mask_flags(entry: Entry, masks: dict[str, GridMask]) -> dict[str, str]:
             values += " and more" * (len(lost) > MOST_LABELS_NAMED)
             losses.append(f"no stored voxel of the mask {name} has its value {values}")
     return {"mask-cut": "; ".join(losses)} if losses else {}
+
+
+def _point_flags(points: Sequence[Point], scan: MeasuredScan) -> dict[str, str]:
+    if not points:
+        return {}
+    places = scan.grid.from_patient(np.array([point.position for point in points]))
+    if not len(cut := places[~scan.grid.holds(places)]):
+        return {}
+    in_source, ends = scan.grid.to_source(cut) + 0.5, (len(scan.areas), *scan.volume.shape)
+    beyond = np.count_nonzero(((in_source < 0) | (in_source > ends)).any(axis=1))
+    detail = f"the crop leaves out {len(cut):,} of its {counted(len(points), 'point')}"
+    return {"point-cut": detail + f", with {beyond:,} outside the whole scan" * bool(beyond)}

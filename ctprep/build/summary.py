@@ -133,6 +133,19 @@ def _listed(ids: list[str], what: str, most: int = 3) -> list[str]:
     return [f"{counted(len(ids), 'scan')} {what}: {some_of(ids, most)}."] if ids else []
 
 
+def _losses(found: Inputs, stored: Mapping[str, Entry]) -> list[str]:
+    """A new table replaces the old. Without its patient or split, a scan can leak into training."""
+    same = found.recognised.keys() & stored.keys()
+    kept = [(s.id, stored[s.id], found.metadata[s.id]) for s in found.in_use() if s.id in same]
+    lost = {
+        "patient": [i for i, old, new in kept if "patient" in old.columns.keys() - new.columns],
+        "split": [i for i, old, new in kept if old.split and not new.split],
+        "label": [i for i, old, new in kept if old.label and not new.label],
+    }
+    why = "as a new table or --layout replaces the old"
+    return [line for name, ids in lost.items() for line in _listed(ids, f"lost the {name}, {why}")]
+
+
 def summary_of(
     store: str, found: Inputs, plan: Plan, past: StoreHistory, root: Root, *, afresh: bool
 ) -> Summary:
@@ -149,6 +162,7 @@ def summary_of(
     notes += _listed(
         back, "no longer excluded, as a new list replaces the old", MOST_LINES_OF_A_KIND
     )
+    notes += _losses(found, past.entries)
     out = [scan_id for scan_id, best in passed_over.items() if best in excluded]
     notes += _listed(out, "left out, as the best series of their study is excluded")
     if afresh and past.state.root:

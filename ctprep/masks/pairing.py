@@ -16,7 +16,9 @@ from ctprep.support.vocabulary import TEST, TRAIN, VAL, named_folders
 UID = re.compile(r"\d+(?:\.\d+){4,}")
 FIRST_CHANNEL = re.compile(r"_0000$")  # nnU-Net adds it to the name of a scan
 
-Entries = dict[Key, list[tuple[SourceScan, Key]]]
+Words = tuple[str, ...]
+Entry = tuple[SourceScan, Key]
+Entries = dict[Key, list[Entry]]
 Rank = tuple[int, ...]  # higher for a surer pair
 
 
@@ -34,6 +36,8 @@ def pair_by_name(
     ignored = {word for word, count in counts.items() if 2 * count > len(files)} - index.words
     # A zip often wraps its files in a folder of any name.
     wrapper = os.path.commonpath([os.path.dirname(path) for path in paths]) if files[1:] else ""
+    wrapper = "" if index.has_name_of_scan(path_key(wrapper, ignored)) else wrapper
+    folders = {part for path in paths for part in path_key(os.path.dirname(path))}
 
     claims: dict[str, list[tuple[Rank, MaskFile]]] = defaultdict(list)
     for file, path in zip(files, paths, strict=True):
@@ -49,6 +53,7 @@ def pair_by_name(
                 says_mask(path),
             )
             for sureness, scan, scan_key in index.find(key, path)
+            if not _is_of_another_site(path, scan, folders)
             if not splits or splits & (_splits(scan.source, _location(scan)) or splits)
         }
         best = max(ranks.values(), default=())
@@ -70,12 +75,14 @@ class _Index:
         self._by_folder: Entries = defaultdict(list)
         self._by_uid = {scan.series.series: scan for scan in scans if scan.series}
         self.words: set[str] = set()
+        self._name_forms: set[Words] = set()
         for scan in scans:
             series = scan.id.removeprefix(scan.path or os.path.basename(scan.source))
             location = bare(_location(scan)) + series
             depth = len(path_key(os.path.dirname(scan.source)))
             for key in {path_key(location), path_key(FIRST_CHANNEL.sub("", location))}:
                 self.words.update(*key[depth:])
+                self._name_forms.update(map(_form, key[-1:]))
                 self._by_id[key[depth + 1 :] or key[-1:]].append((scan, key))
                 for start in range(len(key)):
                     self._by_end[key[start:]].append((scan, key))
@@ -84,18 +91,33 @@ class _Index:
                 for start in range(depth, end):
                     self._by_folder[key[start:end]].append((scan, key[:end]))
 
+    def has_name_of_scan(self, folders: Key) -> bool:
+        """Whether one is named as scans are. Its masks are then that patient's, listed or not."""
+        return not self._name_forms.isdisjoint(map(_form, folders))
+
     def find(self, key: Key, path: str) -> Iterator[tuple[int, SourceScan, Key]]:
         """The scans that a mask may belong to, by the surest rule that finds any."""
+        ends = (key[n:] for n in range(1, len(key)) if not self.has_name_of_scan(key[:n]))
         uids = (self._by_uid.get(uid_digest(uid)) for uid in UID.findall(bare(path)))
-        rules: list[list[tuple[SourceScan, Key]]] = [
+        rules: list[list[Entry]] = [
             [(scan, ()) for scan in uids if scan],
             self._by_end.get(key, []),  # a_mask for train/a
-            [e for n in range(1, len(key)) for e in self._by_id.get(key[n:], [])],  # set1/a for a
+            [entry for end in ends for entry in self._by_id.get(end, [])],  # set1/a for a
             self._by_folder.get(key, []),  # a_mask for a/study/series
-            self._by_end.get(key[:-1], []),  # a/tumour for a
+            [(s, own + key[-1:]) for s, own in self._by_end.get(key[:-1], [])],  # a/tumour for a
         ]
         sureness, found = next(((-n, found) for n, found in enumerate(rules) if found), (0, []))
         return ((sureness, scan, scan_key) for scan, scan_key in found)
+
+
+def _is_of_another_site(path: str, scan: SourceScan, mask_folders: Collection[Words]) -> bool:
+    """siteB/1 is not the mask of 1 in the SOURCE siteA, if there are masks in a siteA too."""
+    source = path_key(os.path.basename(scan.source))
+    return any(name in mask_folders and name not in path_key(path) for name in source)
+
+
+def _form(name: Words) -> Words:
+    return tuple("0" if word.isdigit() else word for word in name)
 
 
 def _location(scan: SourceScan) -> str:

@@ -35,6 +35,8 @@ ADVICE = {
     "shape-cuts-lung": "Crop with a larger --shape, or a coarser --spacing.",
     "mask-cut": "Check that the mask is this scan's. To keep all of it, crop with --no-spatial "
     "--alpha 1 --method ssfl, or with --crop-to; for a tiny one, use a finer --spacing.",
+    "point-cut": "Check that the points are this scan's, in LPS millimetres; for RAS, change the "
+    "signs of x and y. To keep them all, crop with --no-spatial --alpha 1 --method ssfl.",
     "pre-cropped": "Crop with --no-spatial, or use the uncropped slices.",
     "masked": "Use the unmasked slices, or make sure that every class is masked alike.",
     "other-window": "Export it from HU at −1150..350, or choose --t for its window.",

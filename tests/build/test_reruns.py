@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import assert_same, contents, crop, cropped, only_failure, run, write_stack
+from helpers import assert_same, contents, crop, cropped, only_failure, run, table, write_stack
 
 import ctprep
 
@@ -121,3 +121,12 @@ def test_a_rerun_replaces_deleted_and_cut_scans(dataset):
 def test_a_missing_source_names_the_remedy():
     assert "ctprep demo" in run("crop", status=2).stderr
     assert not Path("data.zarr").exists()
+
+
+def test_the_summary_names_the_scans_that_lose_a_patient_or_split(volume):
+    write_stack("data/a", volume), write_stack("data/b", volume[2:])
+    whole = table("t.csv", "scan,label,patient,split", "a,1,P1,test", "b,0,P1,")
+    assert "lost" not in str(crop(labels=whole)) + str(crop())
+    summary = str(crop(labels=table("t.csv", "scan,label", "a,1", "b,0")))
+    assert "2 scans lost the patient" in summary and "1 scan lost the split" in summary
+    assert "lost the label" not in summary

@@ -262,6 +262,10 @@ UID = "1.3.6.1.4.1.14519.5.2.1.6279.6001.10"
         ({"p1/baseline.nii": "", "p2/baseline.nii": "p2/baseline.nii"}, ["p1/later.nii"]),
         ({"p#2": "p_2.nii", "p#3": ""}, []),
         ({"liver_1.nii": "", "liver_2.nii": ""}, ["lung_1.nii", "lung_2.nii"]),
+        ({"1/ct.nii": "1/mask_2.nii", "2/ct.nii": "", "3/ct.nii": "3/Segmentation.nrrd"}, []),
+        ({"1.nii": "1/lesion_2.nii", "2.nii": "", "3.nii": "3/lesion_1.nii"}, ["4/lesion_2.nii"]),
+        ({"1.nii": "data/1.nii", "2.nii": ""}, ["other_site/1.nii", "other_site/2.nii"]),
+        ({"1.nii": "set1/1.nii", "2.nii": "set2/2.nii"}, []),
     ],
 )
 def test_files_are_paired_by_name(pairs, spare):
@@ -284,6 +288,39 @@ def test_the_summary_names_what_is_ambiguous_or_unpaired():
     assert "1 scan with no mask 'lung': c.nii" in text and "with no scan: e_mask.nii" in text
     assert "Skipped" not in text
     assert stored() == {"a.nii": {"lung": 7}, "c.nii": {}}
+
+
+def test_masks_in_one_patients_folder_are_all_that_patients():
+    add_scan("1"), add_scan("2", 1)
+    write("masks/1/lesion_1.nii", nifti(LABELS)), write("masks/1/lesion_2.nii", nifti(LABELS))
+    (failure,) = crop(masks="masks").failures
+    assert failure.scan == "1.nii" and "several masks" in failure.cause
+    assert stored() == {"2.nii": {}}
+
+
+def test_segments_that_are_numbered_otherwise_fail_their_scan():
+    sitk = pytest.importorskip("SimpleITK")
+    os.mkdir("masks")
+    drawn = {"a": ["lung", "tumour"], "b": ["Tumour", "lung"], "c": ["lung", "tumour"]}
+    for seed, (name, segments) in enumerate(drawn.items()):
+        add_scan(name, seed)
+        image = sitk.ReadImage(write("m.nii", nifti(LABELS.clip(0, 2))))
+        for number, segment in enumerate(segments):
+            image.SetMetaData(f"Segment{number}_Name", segment)
+            image.SetMetaData(f"Segment{number}_LabelValue", str(number + 1))
+        sitk.WriteImage(image, f"masks/{name}.seg.nrrd", True)
+    (failure,) = crop(masks="masks").failures
+    assert (
+        failure.scan == "b.nii" and "'lung' the value 2, but other masks give it 1" in failure.cause
+    )
+    assert stored() == {"a.nii": {"masks": 2}, "c.nii": {"masks": 2}}
+
+
+def test_a_bare_array_from_simpleitk_follows_its_scans_file():
+    sitk = pytest.importorskip("SimpleITK")
+    add_scan("a"), os.mkdir("masks")
+    sitk.WriteImage(sitk.GetImageFromArray(LABELS), "masks/a.nii.gz")
+    np.testing.assert_array_equal(placed(), LABELS)
 
 
 def test_a_single_file_goes_with_a_single_scan():

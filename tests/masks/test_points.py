@@ -71,3 +71,12 @@ def test_a_patients_points_fail_where_there_are_two_studies():
     save("data/b", series(hounsfield(1), study=2))
     failures = crop(points=table("t.csv", "PatientID,x,y,z", "H4471902,1,2,-60")).failures
     assert ["several studies: a, b" in failure.cause for failure in failures] == [True, True]
+
+
+def test_points_outside_the_crop_are_flagged():
+    inside, in_air, beyond = "a,-20,0,-100", "a,-168,-148,-100", "a,0,0,900"
+    crop(points=table("t.csv", "scan,x,y,z", inside))
+    assert "point-cut" not in ctprep.open()[0].flags
+    crop(points=table("t.csv", "scan,x,y,z", inside, in_air, beyond))
+    detail = "the crop leaves out 2 of its 3 points, with 1 outside the whole scan"
+    assert detail in run("check", status=1).stdout

@@ -35,6 +35,7 @@ def save_in_no_order(datasets):
 
 def assert_found(*passes):
     names = save_in_no_order({name: each for own in passes for name, each in own.items()})
+    assert not any(scan.problem for scan in found().values())
     scans = [{names[each.file.name] for each in scan.reader.slices()} for scan in found().values()]
     assert sorted(map(sorted, scans)) == sorted(map(sorted, passes))
 
@@ -92,3 +93,58 @@ def test_slices_that_lack_one_value_stay_in_their_series(keyword, lacking):
     scan = only_scan()
     assert_is_clean(scan)
     assert scan.patient == only_scan("whole", "whole.zarr").patient
+
+
+def test_slabs_that_overlap_are_one_pass():
+    save_in_no_order(
+        scanned("a", range(20), range(20)) | scanned("b", range(13, 33), range(20, 40))
+    )
+    assert [scan.slices for scan in found().values()] == [33]
+
+
+def test_thinner_slices_in_the_middle_stay_in_their_pass():
+    ends = scanned("a", [*range(8), *range(16, 24)], [*range(8), *range(8)])
+    assert_found(ends | scanned("b", range(8, 16), range(8), SliceThickness=1))
+
+
+def test_acquisitions_that_interleave_stay_apart_beside_another_reconstruction():
+    first, second = (
+        scanned(name, range(start, 20, 2), range(10), AcquisitionNumber=start)
+        for start, name in enumerate("ab")
+    )
+    assert_found(first, second, scanned("c", range(20), range(20), SliceThickness=1))
+
+
+def test_the_way_back_keeps_its_first_slice():
+    assert_found(scanned("a", range(14), range(14)), scanned("b", range(19, -1, -1), range(14, 34)))
+
+
+def test_a_short_pass_takes_no_slice_from_the_whole_one():
+    whole = scanned("b", range(30), range(4, 34))
+    names = save_in_no_order(scanned("a", range(20, 24), range(4)) | whole)
+    (scan,) = found().values()
+    assert [names[each.file.name] for each in scan.reader.slices()] == list(whole)
+
+
+@pytest.mark.parametrize("levels", [range(19, -1, -1), range(4, 20)], ids=["back", "shifted"])
+def test_passes_that_both_count_from_one_are_parted_by_their_names_or_fail(levels):
+    first, second = scanned("a", range(20), range(20)), scanned("b", levels, range(len(levels)))
+    (
+        save("named/scan", first.values(), "pre_{}.dcm"),
+        save("named/scan", second.values(), "art_{}.dcm"),
+    )
+    names = [{s.file.name[:3] for s in scan.reader.slices()} for scan in found("named").values()]
+    assert sorted(map(list, names)) == [["art"], ["pre"]]
+    save_in_no_order(first | second)
+    assert "give each pass a folder of its own" in only_failure()
+
+
+def test_twins_that_alternate_in_the_files_fail():
+    pairs = zip(*(scanned(name, range(12), range(12)).values() for name in "ab"), strict=True)
+    save("data/scan", [each for pair in pairs for each in pair], "IM{:05}")
+    assert "give each pass a folder of its own" in only_failure()
+
+
+@pytest.mark.parametrize("numbers", [[None] * 12, [1, 2, 3] * 4], ids=["blank", "by slab"])
+def test_acquisitions_need_no_numbers_to_be_told_apart(numbers):
+    assert_found(*(scanned(n, range(12), numbers, AcquisitionNumber=ord(n)) for n in "ab"))

@@ -2,16 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, permutations
 
 import numpy as np
 
 from ctprep.sources.dicom.order import SAME_POSITION_MM, are_one_pass, depths, is_lossy
 from ctprep.sources.dicom.records import Slice, grouped
+from ctprep.support.text import DIGITS, natural_key
 
-Run = dict[int, Slice]  # by level, counted from the head
+Placed = list[tuple[int, Slice]]  # each slice with its level, counted from the head
+Run = dict[int, Slice]  # by level
 
-SHORTEST_SWEEP = 5
+SHORTEST_PASS = 5
 
 
 def passes(slices: list[Slice]) -> list[list[Slice]]:
@@ -19,59 +21,68 @@ def passes(slices: list[Slice]) -> list[list[Slice]]:
 
     Each is head first. A few stray images at levels that are taken already are in none.
     """
-    slices = _as_acquired(slices)
-    levels = _levels(slices)
-    if len(set(levels)) == len(slices):
-        by_level = [each for _, each in sorted(zip(levels, slices, strict=True))]
-        steps = np.diff([each.header.instance_number for each in by_level])
+    slices = sorted(slices, key=lambda s: (s.header.phase, is_lossy(s), s.header.instance_number))
+    placed = list(zip(_levels(slices), slices, strict=True))
+    if len(by_level := dict(placed)) == len(slices):
+        steps = np.diff([each.header.instance_number for each in _head_first(by_level)])
         if (steps > 0).all() or (steps < 0).all():
-            return [by_level]  # one pass, however its acquisitions are numbered
+            return [_head_first(by_level)]  # one pass, however its acquisitions are numbered
+
+    kinds = grouped(placed, lambda pair: _reconstruction(pair[1]))
+    if _are_repeats([*map(dict, kinds)], len(by_level)):
+        return [found for kind in kinds for found in passes([each for _, each in kind])]
 
     phases: list[Run] = []
-    for run in _runs(slices, levels):
+    for run in _runs([pair for kind in kinds for pair in kind]):
         phase_with_room = next((phase for phase in phases if not _overlap(run, phase)), None)
         if phase_with_room is None:
             phases.append(run)
         else:
             phase_with_room |= run | phase_with_room
     longest = max(phases, key=len)
-    kept = [
-        phase
+    return [
+        _head_first(phase)
         for phase in phases
         if phase is longest
         or len(phase) >= max(2, len(longest) / 4)
         or not phase.keys() <= longest.keys()
     ]
-    return [[phase[level] for level in sorted(phase)] for phase in kept]
 
 
-def may_be_shuffled(found: list[list[Slice]]) -> bool:
-    """Whether only file names parted two of these passes, and those names follow no order."""
+def may_be_mixed(found: list[list[Slice]]) -> bool:
+    """Whether passes repeat each other's numbers, and nothing showed which slice is whose."""
+    if len(found) < 2:
+        return False
+    is_numbered = len({each.header.instance_number for own in found for each in own}) > 1
 
-    def claim(each: Slice) -> Hashable:
+    def claim(each: Slice) -> tuple[Hashable, Hashable]:
         header = each.header
-        return header.phase, _reconstruction(each), header.instance_number, header.position
+        place = (header.instance_number, header.frame) if is_numbered else header.position
+        return (header.phase, _reconstruction(each)), place
 
-    for first, second in pairwise(found):
-        twins = {claim(each): each for each in second}
-        tied = [(each, twins[claim(each)]) for each in first if claim(each) in twins]
-        if len(tied) > len(first) / 4:
-            own, other = ([(len(s.path), s.path) for s in side] for side in zip(*tied, strict=True))
-            if max(own) > min(other) and sorted(own) not in (own, own[::-1]):
-                return True
+    paths = [{claim(each): each.path for each in own} for own in found]
+    for (first, own), (second, other) in combinations(zip(found, paths, strict=True), 2):
+        if {kind for kind, _ in own}.isdisjoint(kind for kind, _ in other):
+            continue
+        if len(own) + len(other) < 3 / 4 * (len(first) + len(second)):
+            return True  # one pass has the same numbers twice
+        tied = [(own[each], other[each]) for each in own.keys() & other.keys()]
+        if len(tied) > min(len(first), len(second)) / 4 and not _are_named_apart(tied):
+            return True
     return False
+
+
+def _are_named_apart(pairs: list[tuple[str, str]]) -> bool:
+    """In blocks, as 1 to 60 are from 61 to 120, or by a word, as `7_pre` is from `7_post`."""
+    named = sorted((natural_key(path), side) for pair in pairs for side, path in enumerate(pair))
+    changes = sum(one[1] != other[1] for one, other in pairwise(named))
+    first, second = ({DIGITS.sub("", path) for path in side} for side in zip(*pairs, strict=True))
+    return changes <= max(1, len(pairs) / 4) or (len(first) == len(second) == 1 and first != second)
 
 
 def _reconstruction(each: Slice) -> Hashable:
     tags = each.tags
-    return is_lossy(each), tags.number, tags.kernel, tags.thickness, tags.image_type
-
-
-def _as_acquired(slices: list[Slice]) -> list[Slice]:
-    """By acquisition, then by reconstruction, then by number. Ties stay in their order."""
-    slices = sorted(slices, key=lambda s: (s.header.phase, is_lossy(s), s.header.instance_number))
-    rank = {kind: n for n, kind in enumerate(dict.fromkeys(map(_reconstruction, slices)))}
-    return sorted(slices, key=lambda s: (s.header.phase, is_lossy(s), rank[_reconstruction(s)]))
+    return is_lossy(each), tags.number, tags.kernel, round(tags.thickness or 0, 2), tags.image_type
 
 
 def _levels(slices: list[Slice]) -> list[int]:
@@ -83,48 +94,82 @@ def _levels(slices: list[Slice]) -> list[int]:
     return [level_of[depth] for depth in depth_of]
 
 
-def _runs(slices: list[Slice], levels: list[int]) -> list[Run]:
-    """Sets of slices that surely belong to one pass."""
-    kinds = grouped(zip(levels, slices, strict=True), lambda pair: _reconstruction(pair[1]))
-    if not all(are_one_pass([[each] for _, each in kind]) for kind in kinds):
-        return _repeated_sweeps(slices, levels) or _acquisitions(slices, levels)
-    # Evenly spaced slices of one kind are one pass, however they are numbered.
-    return [*map(dict, kinds)] if len(kinds) > 1 else _acquisitions(slices, levels)
+def _head_first(run: Run) -> list[Slice]:
+    return [run[level] for level in sorted(run)]
 
 
-def _repeated_sweeps(slices: list[Slice], levels: list[int]) -> list[Run]:
-    """The passes, where the numbers go along one stretch several times; then each other slice.
+def _runs(placed: Placed) -> list[Run]:
+    """Sets of slices that belong to one pass each."""
+    placed = sorted(placed, key=lambda pair: (pair[1].header.phase, is_lossy(pair[1])))
+    sweeps, by_level = _sweeps(placed), dict(placed)
+    # Evenly spaced slices are one pass for each acquisition, however they are numbered.
+    has_few_repeats = len(by_level) > 0.9 * len(placed)
+    if not (has_few_repeats and are_one_pass([[each] for each in by_level.values()])):
+        if runs := _repeated(sweeps):
+            return runs
+        if len({each.header.instance_number for _, each in placed}) < len(placed):
+            by_name = sorted(placed, key=lambda pair: natural_key(pair[1].path))
+            if runs := _repeated(_sweeps(by_name)):
+                return runs
+    if 2 * len(whole := max(sweeps, key=len)) > len(placed):  # it comes before any short pass
+        own = {(level, each.header.instance_number) for level, each in whole.items()}
+        placed.sort(
+            key=lambda p: (p[1].header.phase, (p[0], p[1].header.instance_number) not in own)
+        )
+    return _acquisitions(placed)
 
-    It is empty where they do not, or where each pass has an acquisition of its own.
-    """
-    sweeps: list[Run] = [{levels[0]: slices[0]}]
-    for (before, level), each in zip(pairwise(levels), slices[1:], strict=True):
-        start = next(iter(sweeps[-1]))
-        if level == before or (level - before) * (before - start) < 0:
+
+def _sweeps(placed: Placed) -> list[Run]:
+    """The stretches in which the slices move one way along the body."""
+    steps = [*np.diff([level for level, _ in placed]).tolist(), 0]
+    sweeps = [dict(placed[:1])]
+    for (level, each), (step, following) in zip(placed[1:], pairwise(steps), strict=True):
+        so_far = level - step - next(iter(sweeps[-1]))
+        starts_way_back = step * following < 0 and abs(step) > 2 * abs(following)
+        if step == 0 or step * so_far < 0 or starts_way_back:
             sweeps.append({})
         sweeps[-1][level] = each
-    fewest = max(SHORTEST_SWEEP, max(levels) / 4)
-    long = [sweep for sweep in sweeps if len(sweep) >= fewest]
-    rest = [{level: s} for sweep in sweeps if len(sweep) < fewest for level, s in sweep.items()]
-    is_needed = len(long) > 1 and len(long) != len({each.header.phase for each in slices})
-    are_passes = all(_overlap(a, b) and _overlap(b, a) for a, b in combinations(long, 2))
-    return long + rest if is_needed and are_passes and len(rest) <= len(slices) / 4 else []
+    return sweeps
 
 
-def _acquisitions(slices: list[Slice], levels: list[int]) -> list[Run]:
+def _repeated(sweeps: list[Run]) -> list[Run]:
+    """The long sweeps and then each other slice, if those sweeps are the passes.
+
+    It is empty where they are not, or where each pass has an acquisition of its own.
+    """
+    slices = [each for sweep in sweeps for each in sweep.values()]
+    levels = len(set().union(*sweeps))
+    long = [sweep for sweep in sweeps if _is_long(sweep, levels)]
+    rest = [{level: s} for run in sweeps if not _is_long(run, levels) for level, s in run.items()]
+    is_needed = len(long) != len({each.header.phase for each in slices})
+    is_clear = _are_repeats(long, levels) and len(rest) <= len(slices) / 4
+    return long + rest if is_needed and is_clear else []
+
+
+def _acquisitions(placed: Placed) -> list[Run]:
     """Each acquisition's first images at every level, then its second ones, and so on."""
     runs: dict[Hashable, Run] = defaultdict(dict)
     taken: Counter[Hashable] = Counter()
-    for each, level in zip(slices, levels, strict=True):
+    for level, each in placed:
         phase = each.header.phase
         runs[phase, taken[phase, level]][level] = each
         taken[phase, level] += 1
     return list(runs.values())
 
 
-def _overlap(run: Run, phase: Run) -> bool:
+def _is_long(run: Run, levels: int) -> bool:
+    return len(run) >= max(SHORTEST_PASS, levels / 4)
+
+
+def _are_repeats(runs: list[Run], levels: int) -> bool:
+    """Whether there are several, all long, and all mostly over the same stretch of the body."""
+    are_long = len(runs) > 1 and all(_is_long(run, levels) for run in runs)
+    return are_long and all(_overlap(a, b, share=1 / 2) for a, b in permutations(runs, 2))
+
+
+def _overlap(run: Run, phase: Run, share: float = 1 / 4) -> bool:
     """A few shared slices at a seam are no second pass."""
     if len(run) == 1:
         return run.keys() <= phase.keys()
     low, high = min(phase), max(phase)
-    return sum(low <= level <= high for level in run) > min(len(run), len(phase)) / 4
+    return sum(low <= level <= high for level in run) > share * min(len(run), len(phase))

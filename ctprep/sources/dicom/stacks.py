@@ -14,7 +14,7 @@ from ctprep.sources.dicom.order import (
     is_lossy,
     ordered_by,
 )
-from ctprep.sources.dicom.passes import may_be_shuffled, passes
+from ctprep.sources.dicom.passes import may_be_mixed, passes
 from ctprep.sources.dicom.records import LOCALIZER, Slice, grouped
 from ctprep.sources.orientation import MOST_TILT_DEGREES, tilt_degrees
 from ctprep.sources.scan import Skipped
@@ -44,9 +44,9 @@ def find_stacks(series: list[Slice]) -> Iterator[Stack | Skipped]:
             continue
         has_stack = True
         found = [] if problem else passes(plane)
-        if may_be_shuffled(found):
+        if may_be_mixed(found):
             problem = (
-                f"{plane[0].path} lies among several passes with the same positions and numbers, "
+                f"{plane[0].path} lies among several passes with the same Instance Numbers, "
                 "which nothing tells apart; give each pass a folder of its own"
             )
         if problem:

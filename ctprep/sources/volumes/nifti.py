@@ -31,12 +31,15 @@ def describe(file: IO[bytes]) -> VolumeHeader:
         raise ValueError(error) from None
     shape = (*map(int, header.get_data_shape()), 1, 1)
     unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
+    affine = None if ras is None else np.diag([-unit, -unit, unit]) @ ras
+    # For a bare array, nibabel's users write the identity in RAS, and SimpleITK that in LPS.
+    forms = {} if affine is None else {"SAR": ras, "SPL": affine}
     conflict = {"orientation-conflict": "qform and sform disagree; the sform was used"}
     return VolumeHeader(
         shape=shape[:3],
         dtype=header.get_data_dtype(),
-        affine=None if ras is None else np.diag([-unit, -unit, unit]) @ ras,
-        identity="SAR" if ras is not None and is_identity(ras) else None,
+        affine=affine,
+        identity=next((code for code, form in forms.items() if is_identity(form)), None),
         volumes=math.prod(shape[3:]),
         scale=HuScale(slope or 1.0, intercept or 0.0),
         compression="gzip" if is_zipped else None,

@@ -1,7 +1,9 @@
 """The header of an NRRD file, parsed by pynrrd."""
 
 import math
+import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import IO, Any
 
 import numpy as np
@@ -31,6 +33,7 @@ TYPE_NAMES = {
 }
 TYPES = {name: code for code, names in TYPE_NAMES.items() for name in names.split(",")}
 MILLIMETRES = {"m": 1000.0, "cm": 10.0, "um": 0.001}
+SEGMENT = re.compile(r"Segment(\d+)_(Name|LabelValue):=(.*)")  # of 3D Slicer
 
 
 def describe(file: IO[bytes]) -> VolumeHeader:
@@ -71,6 +74,14 @@ def describe(file: IO[bytes]) -> VolumeHeader:
         compression=compression,
         skip=max(skip, 0),
     )
+
+
+def segment_values(file: IO[bytes]) -> dict[str, str]:
+    """The value of each segment that 3D Slicer names in the header."""
+    found = filter(None, map(SEGMENT.match, takewhile(str.strip, text_lines(file))))
+    pairs = {(match[1], match[2]): match[3].strip() for match in found}
+    values = {number: value for (number, key), value in pairs.items() if key == "LabelValue"}
+    return {pairs[n, "Name"].casefold(): v for n, v in values.items() if (n, "Name") in pairs}
 
 
 def _standard_lines(file: IO[bytes]) -> Iterator[str]:
