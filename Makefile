@@ -5,9 +5,10 @@ BIN := $(CURDIR)/.venv/bin
 
 install: .venv/installed
 
+# Most of torch is never imported, so compiling it all would only cost time.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --quiet --editable ".[train,cluster,s3,dev]"
+	"$(BIN)/pip" install --quiet --no-compile --editable ".[train,cluster,s3,dev]"
 	touch $@
 
 demo: install

@@ -62,6 +62,9 @@ def main(scans: Path, slices: int, singles: int | None, work: Path | None, **pla
             crop = [*CTPREP, "crop", source, "--store", out, "--single-images"]
             found = {
                 "decoding": Row([*FLOOR, "jpeg", source, singles]),
+                "decoding and storing": Row(
+                    [*FLOOR, "jpeg_stored", source, singles, out], "decoding"
+                ),
                 "crop": Row(crop, "decoding", (STORED, singles)),
             }
             compare("single images", singles, found, out, Plan(**plan))

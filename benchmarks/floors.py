@@ -1,6 +1,6 @@
 """Only decoding, with the libraries that ctprep uses and no header parsed.
 
-Usage: python -m benchmarks.floors FORMAT SOURCE FILES. It fails if it decodes fewer than FILES.
+Usage: python -m benchmarks.floors FORMAT SOURCE FILES [OUT]. It fails below FILES files.
 """
 
 import os
@@ -29,6 +29,24 @@ def jpeg(source: str) -> Iterator[np.ndarray]:
     from simplejpeg import decode_jpeg
 
     return (decode_jpeg(read(path), "GRAY") for path in paths(source, ".jpg"))
+
+
+def jpeg_stored(source: str, out: str) -> Iterator[np.ndarray]:
+    """With the least that a scan of one picture needs: a resize, a preview and five files."""
+    import cv2
+    from simplejpeg import encode_jpeg
+
+    for number, image in enumerate(jpeg(source)):
+        preview = encode_jpeg(cv2.resize(image, (192, 192))[..., None], 70, "GRAY", "Gray")
+        files = {"zarr.json": preview}
+        for array, side in (("0", 384), ("thumbnails", 32)):
+            os.makedirs(f"{out}/{number}/{array}")
+            files[f"{array}/zarr.json"] = bytes(600)
+            files[f"{array}/c.0.0.0"] = cv2.resize(image, (side, side))
+        for name, data in files.items():
+            with open(f"{out}/{number}/{name}", "wb", buffering=0) as file:
+                file.write(data)
+        yield image
 
 
 def jpeg_lossless(source: str) -> Iterator[np.ndarray]:
@@ -64,6 +82,6 @@ def plain(source: str) -> Iterator[np.ndarray]:
 
 
 if __name__ == "__main__":
-    form, source, expected = sys.argv[1:]
-    if (found := sum(1 for _ in globals()[form](source))) < int(expected):
+    form, source, expected, *out = sys.argv[1:]
+    if (found := sum(1 for _ in globals()[form](source, *out))) < int(expected):
         raise SystemExit(f"decoded only {found} of {expected}")
