@@ -5,7 +5,8 @@ BIN := $(CURDIR)/.venv/bin
 
 install: .venv/installed
 
-# Most of torch is never imported, so compiling it all would only cost time.
+# Most of torch is never imported, so modules are compiled on first use, and kept.
+unexport PYTHONDONTWRITEBYTECODE
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	"$(BIN)/pip" install --quiet --no-compile --editable ".[train,cluster,s3,dev]"

@@ -66,6 +66,7 @@ def test_a_disk_that_takes_no_more_stops_the_run_clearly(busy):
     result = subprocess.run(
         [*CTPREP, "crop", source, "--size", "32", "--jobs", "2"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # Python 3.11 would keep cut .pyc files
         capture_output=True,
         encoding="utf-8",
         timeout=60,
