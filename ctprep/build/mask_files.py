@@ -78,8 +78,12 @@ class MaskFinder:
             found = {i: own for i, own in found.items() if masks.name not in stated.get(i, ())}
             for scan_id, (first, *_) in found.items():
                 paired.masks[scan_id][masks.name] = first
-            named = {i: own[masks.name] for i, own in paired.masks.items() if masks.name in own}
-            paired.problems |= other_numberings({i: named[i] for i in named if i in self._in_use})
+            named = {
+                scan_id: own[masks.name]
+                for scan_id, own in paired.masks.items()
+                if masks.name in own and scan_id in self._in_use
+            }
+            paired.problems |= other_numberings(named)
             paired.problems |= _ambiguities(masks, found, self._in_use)
             paired_files = {file.location for own in found.values() for file in own}
             spare = [

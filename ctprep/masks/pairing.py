@@ -17,8 +17,7 @@ UID = re.compile(r"\d+(?:\.\d+){4,}")
 FIRST_CHANNEL = re.compile(r"_0000$")  # nnU-Net adds it to the name of a scan
 
 Words = tuple[str, ...]
-Entry = tuple[SourceScan, Key]
-Entries = dict[Key, list[Entry]]
+Entries = dict[Key, list[tuple[SourceScan, Key]]]
 Rank = tuple[int, ...]  # higher for a surer pair
 
 
@@ -99,7 +98,7 @@ class _Index:
         """The scans that a mask may belong to, by the surest rule that finds any."""
         ends = (key[n:] for n in range(1, len(key)) if not self.has_name_of_scan(key[:n]))
         uids = (self._by_uid.get(uid_digest(uid)) for uid in UID.findall(bare(path)))
-        rules: list[list[Entry]] = [
+        rules: list[list[tuple[SourceScan, Key]]] = [
             [(scan, ()) for scan in uids if scan],
             self._by_end.get(key, []),  # a_mask for train/a
             [entry for end in ends for entry in self._by_id.get(end, [])],  # set1/a for a

@@ -27,8 +27,8 @@ def shows_trachea(slices: list[Cavities]) -> bool:
         if not tube.any():
             tube, flatness = air, []
         flatness.append(width / max(1, depth))
-        if len(flatness) >= needed and max(flatness) > max(
-            SHOULDERS, min(flatness) / (1 - LEAST_FALL)
-        ):
+        at_shoulders = max(flatness) > SHOULDERS
+        gets_rounder = max(flatness) > min(flatness) / (1 - LEAST_FALL)
+        if len(flatness) >= needed and at_shoulders and gets_rounder:
             return True
     return False

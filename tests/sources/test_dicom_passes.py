@@ -35,9 +35,10 @@ def save_in_no_order(datasets):
 
 def assert_found(*passes):
     names = save_in_no_order({name: each for own in passes for name, each in own.items()})
-    assert not any(scan.problem for scan in found().values())
-    scans = [{names[each.file.name] for each in scan.reader.slices()} for scan in found().values()]
-    assert sorted(map(sorted, scans)) == sorted(map(sorted, passes))
+    scans = found().values()
+    assert not any(scan.problem for scan in scans)
+    slices = [{names[each.file.name] for each in scan.reader.slices()} for scan in scans]
+    assert sorted(map(sorted, slices)) == sorted(map(sorted, passes))
 
 
 STRETCHES = st.builds(range, st.integers(0, 3), st.integers(12, 18))
@@ -129,10 +130,8 @@ def test_a_short_pass_takes_no_slice_from_the_whole_one():
 @pytest.mark.parametrize("levels", [range(19, -1, -1), range(4, 20)], ids=["back", "shifted"])
 def test_passes_that_both_count_from_one_are_parted_by_their_names_or_fail(levels):
     first, second = scanned("a", range(20), range(20)), scanned("b", levels, range(len(levels)))
-    (
-        save("named/scan", first.values(), "pre_{}.dcm"),
-        save("named/scan", second.values(), "art_{}.dcm"),
-    )
+    save("named/scan", first.values(), "pre_{}.dcm")
+    save("named/scan", second.values(), "art_{}.dcm")
     names = [{s.file.name[:3] for s in scan.reader.slices()} for scan in found("named").values()]
     assert sorted(map(list, names)) == [["art"], ["pre"]]
     save_in_no_order(first | second)

@@ -24,9 +24,10 @@ def passes(slices: list[Slice]) -> list[list[Slice]]:
     slices = sorted(slices, key=lambda s: (s.header.phase, is_lossy(s), s.header.instance_number))
     placed = list(zip(_levels(slices), slices, strict=True))
     if len(by_level := dict(placed)) == len(slices):
-        steps = np.diff([each.header.instance_number for each in _head_first(by_level)])
+        ordered = _head_first(by_level)
+        steps = np.diff([each.header.instance_number for each in ordered])
         if (steps > 0).all() or (steps < 0).all():
-            return [_head_first(by_level)]  # one pass, however its acquisitions are numbered
+            return [ordered]  # one pass, however its acquisitions are numbered
 
     kinds = grouped(placed, lambda pair: _reconstruction(pair[1]))
     if _are_repeats([*map(dict, kinds)], len(by_level)):
@@ -101,22 +102,38 @@ def _head_first(run: Run) -> list[Slice]:
 def _runs(placed: Placed) -> list[Run]:
     """Sets of slices that belong to one pass each."""
     placed = sorted(placed, key=lambda pair: (pair[1].header.phase, is_lossy(pair[1])))
-    sweeps, by_level = _sweeps(placed), dict(placed)
-    # Evenly spaced slices are one pass for each acquisition, however they are numbered.
+    sweeps = _sweeps(placed)
+    if not _is_evenly_spaced(placed) and (runs := _repeated(sweeps) or _repeated_by_name(placed)):
+        return runs
+    return _acquisitions(_longest_first(placed, sweeps))
+
+
+def _is_evenly_spaced(placed: Placed) -> bool:
+    """Such slices are one pass for each acquisition, however they are numbered."""
+    by_level = dict(placed)
     has_few_repeats = len(by_level) > 0.9 * len(placed)
-    if not (has_few_repeats and are_one_pass([[each] for each in by_level.values()])):
-        if runs := _repeated(sweeps):
-            return runs
-        if len({each.header.instance_number for _, each in placed}) < len(placed):
-            by_name = sorted(placed, key=lambda pair: natural_key(pair[1].path))
-            if runs := _repeated(_sweeps(by_name)):
-                return runs
-    if 2 * len(whole := max(sweeps, key=len)) > len(placed):  # it comes before any short pass
-        own = {(level, each.header.instance_number) for level, each in whole.items()}
-        placed.sort(
-            key=lambda p: (p[1].header.phase, (p[0], p[1].header.instance_number) not in own)
-        )
-    return _acquisitions(placed)
+    return has_few_repeats and are_one_pass([[each] for each in by_level.values()])
+
+
+def _repeated_by_name(placed: Placed) -> list[Run]:
+    """Where the numbers repeat, the order of the files may show the sweeps."""
+    if len({each.header.instance_number for _, each in placed}) == len(placed):
+        return []
+    return _repeated(_sweeps(sorted(placed, key=lambda pair: natural_key(pair[1].path))))
+
+
+def _longest_first(placed: Placed, sweeps: list[Run]) -> Placed:
+    """A sweep that holds most of the slices takes its levels before any short pass does."""
+    longest = max(sweeps, key=len)
+    if 2 * len(longest) <= len(placed):
+        return placed
+    own = {(level, each.header.instance_number) for level, each in longest.items()}
+
+    def order(pair: tuple[int, Slice]) -> tuple[tuple[int, ...], bool]:
+        level, each = pair
+        return each.header.phase, (level, each.header.instance_number) not in own
+
+    return sorted(placed, key=order)
 
 
 def _sweeps(placed: Placed) -> list[Run]:
